@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: claims test install lint bench docs
+
+claims: install  ## Judge the claims on the quick panel. More options go in ARGS.
+	$(BIN)/pytest claims/ $(ARGS)
+
+test: install  ## Test the harness, the plugin and the data.
+	$(BIN)/pytest tests/ $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install
+	$(BIN)/python benchmarks/capture_and_sweep.py $(ARGS)
+
+docs: install  ## Rewrite the parts of the docs that come from the claims and their snapshots.
+	$(BIN)/python docs/generate.py
+
+install: .venv/installed
+
+# The link lets mypy and editors follow the package mapping in pyproject.toml.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	mkdir -p .imports && ln -sfn .. .imports/probeclaims
+	touch $@

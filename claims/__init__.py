@@ -1,0 +1,1 @@
+"""The claims on trial: one short test each."""

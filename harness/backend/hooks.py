@@ -1,0 +1,88 @@
+"""Read and change the residual stream. Every hook is a context manager, so none outlives an error."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..models.patch import Patch
+
+Visitor = Callable[[int, Tensor], Tensor]
+
+
+def find_blocks(model: Any) -> list[nn.Module]:
+    """The decoder's largest list of modules that has one entry per layer; empty if there is none."""
+    depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
+    for root in (model.get_decoder(), model):
+        lists = [module for module in root.modules() if isinstance(module, nn.ModuleList) and len(module) == depth]
+        if lists:
+            return list(max(lists, key=lambda blocks: sum(p.numel() for p in blocks.parameters())))
+    return []
+
+
+@contextmanager
+def visiting(blocks: Sequence[nn.Module], visit: Visitor, first: int = 0) -> Iterator[None]:
+    """Pass the residual stream through ``visit(layer, hidden)`` at each layer from ``first`` on."""
+
+    def before(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if args:
+            return (visit(0, args[0]), *args[1:]), kwargs
+        return args, {**kwargs, "hidden_states": visit(0, kwargs["hidden_states"])}
+
+    def after(layer: int) -> Callable[..., Any]:
+        def hook(_: nn.Module, args: Any, output: Any) -> Any:
+            if isinstance(output, Tensor):
+                return visit(layer, output)
+            return type(output)([visit(layer, output[0]), *output[1:]])
+
+        return hook
+
+    with ExitStack() as stack:
+        if first == 0:
+            stack.enter_context(blocks[0].register_forward_pre_hook(before, with_kwargs=True))
+        for layer in range(max(first, 1), len(blocks) + 1):
+            stack.enter_context(blocks[layer - 1].register_forward_hook(after(layer)))
+        yield
+
+
+@contextmanager
+def skipping(blocks: Sequence[nn.Module], output: Any) -> Iterator[None]:
+    """Make these blocks return ``output`` without running."""
+    try:
+        for block in blocks:
+            block.forward = lambda *args, **kwargs: output
+        yield
+    finally:
+        for block in blocks:
+            vars(block).pop("forward", None)
+
+
+@contextmanager
+def logits_at(model: Any, places: Tensor) -> Iterator[None]:
+    """Feed the output head only these places. The model still applies its own caps and scales after it."""
+
+    def narrow(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+        return args[0].flatten(0, 1)[places.to(args[0].device)][None]
+
+    with model.get_output_embeddings().register_forward_pre_hook(narrow):
+        yield
+
+
+def patched(hidden: Tensor, layer: int, places: Mapping[Patch, Tensor]) -> Tensor:
+    """Apply each patch at its places in the flattened [batch, tokens] of ``hidden``."""
+    active = {patch: at for patch, at in places.items() if layer in patch.layers}
+    if not active:
+        return hidden
+    flat = hidden.flatten(0, 1).clone()
+    for patch, at in active.items():
+        at = at.to(flat.device)
+        rows = flat[at].float()
+        vector = torch.tensor(patch.vector, dtype=torch.float32, device=flat.device)
+        if patch.levels is None:
+            rows += vector
+        else:
+            rows += (float(patch.levels[layer - patch.layer]) - rows @ vector)[:, None] * vector
+        flat[at] = rows.to(flat.dtype)
+    return flat.view(hidden.shape)

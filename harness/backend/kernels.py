@@ -1,0 +1,56 @@
+"""Use oneDNN for a CPU's linear layers where it beats torch's default, as it does on many AMD cores."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
+from transformers.pytorch_utils import Conv1D
+
+# Below this many weights, timing the kernels costs more than either can save.
+SMALLEST_TIMED = 100_000
+TIMED_ROWS = 256
+MARGIN = 0.95
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """It reads the weights in place, so they are held only once."""
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return output
+
+
+def onednn_wins(weight: Tensor) -> bool:
+    if weight.numel() < SMALLEST_TIMED:
+        return False
+    inputs = torch.ones(TIMED_ROWS, weight.shape[1])
+
+    def seconds(kernel: Callable[[Tensor, Tensor], Tensor]) -> float:
+        started = time.perf_counter()
+        kernel(inputs, weight)
+        return time.perf_counter() - started
+
+    onednn, default = zip(*[(seconds(onednn_linear), seconds(nn.functional.linear)) for _ in range(4)], strict=True)
+    return bool(min(onednn) < MARGIN * min(default))
+
+
+def speed_up(model: Any) -> None:
+    """Give each shape of linear layer the kernel that is faster on this machine."""
+    if model.device.type != "cpu" or model.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
+        return
+    wins: dict[torch.Size, bool] = {}
+    for module in model.modules():
+        if type(module) is NewGELUActivation:  # The same function, in one sweep of memory and not eight.
+            module.forward = partial(nn.functional.gelu, approximate="tanh")  # type: ignore[method-assign]
+        if type(module) not in (nn.Linear, Conv1D) or module is model.get_output_embeddings():
+            continue
+        transposed = type(module) is Conv1D
+        weight = module.weight.t() if transposed else module.weight
+        if weight.shape not in wins:
+            wins[weight.shape] = onednn_wins(weight.contiguous())
+        if wins[weight.shape]:
+            weight = weight.contiguous()
+            module.weight.data = weight.t() if transposed else weight
+            module.forward = partial(onednn_linear, weight=weight, bias=module.bias)

@@ -1,0 +1,80 @@
+"""Load a checkpoint, and refuse one that is not a whole causal language model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from ..errors import ModelError, first_line
+from ..models.requests import Weights
+
+UNTRAINED_SEED = 0
+
+
+def devices() -> list[str]:
+    """The devices present, best first."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return [*(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+
+
+def load(weights: Weights, name: str) -> tuple[Any, Any]:
+    """The model, ready for inference, and its tokenizer."""
+    try:
+        with _quiet():
+            model = _load_model(weights, name)
+            tokenizer = AutoTokenizer.from_pretrained(weights.folder, trust_remote_code=False)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{name}: it could not be loaded: {first_line(error)}") from error
+    # Without its files, transformers builds a tokenizer that knows only the special tokens.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise ModelError(f"{name}: it has no tokenizer files. Save the tokenizer beside the weights.")
+    # Only where to stop is kept: a checkpoint's settings may turn on sampling or a repetition penalty.
+    stops = model.generation_config.eos_token_id
+    model.generation_config = GenerationConfig(eos_token_id=tokenizer.eos_token_id if stops is None else stops)
+    return model, tokenizer
+
+
+def _load_model(weights: Weights, name: str) -> Any:
+    config = AutoConfig.from_pretrained(weights.folder, trust_remote_code=False)
+    if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise ModelError(f"{name}: it is not a causal language model (its type is {config.model_type})")
+    settings: dict[str, Any] = {"dtype": getattr(torch, weights.dtype), "trust_remote_code": False}
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        settings["attn_implementation"] = "eager"  # The fused kernel silently drops the cap.
+    if weights.untrained:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(UNTRAINED_SEED)
+            # Drawn in float32, so that every precision gets the same weights.
+            model = AutoModelForCausalLM.from_config(config, **{**settings, "dtype": torch.float32})
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(settings["dtype"])
+    else:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            weights.folder, use_safetensors=True, output_loading_info=True, **settings
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise ModelError(
+                f"{name}: it is not a causal language model, or not all of one: "
+                f"{len(missing)} weights are missing, such as {missing[0]}"
+            )
+    return model.to(weights.device).eval().requires_grad_(False)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """What transformers would warn of is checked here, and reported as one error."""
+    logging = transformers.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

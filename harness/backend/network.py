@@ -1,0 +1,116 @@
+"""One forward pass over a set of strands, doing no work twice and none that is not read."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import Array
+from ..cache import digest
+from ..errors import ModelError
+from ..models.patch import Patch
+from .hooks import find_blocks, logits_at, patched, skipping, visiting
+from .layout import Layout, Packing, Strand, as_rows, as_tree
+
+Reader = Callable[[int, Tensor], object]
+
+KEPT_BYTES = 256 * 2**20
+
+
+class _Enough(Exception):
+    """The last layer that is needed has been read."""
+
+
+class Network:
+    def __init__(self, model: Any, name: str) -> None:
+        self.model, self.blocks = model, find_blocks(model)
+        if not self.blocks or model.get_output_embeddings() is None:
+            raise ModelError(f"{name}: it has no stack of blocks and output head that can be read")
+        self.depth = len(self.blocks)
+        self._kept: dict[str, tuple[Layout, Tensor]] = {}
+        outputs: list[Any] = []
+        with self.blocks[0].register_forward_hook(lambda _, args, output: outputs.append(output)):
+            model(input_ids=self.tensor(np.array([[1, 2, 3]])), use_cache=False)
+        self._extras = None if isinstance(outputs[0], Tensor) else [None] * (len(outputs[0]) - 1)
+        hidden = outputs[0] if self._extras is None else outputs[0][0]
+        if len(outputs) != 1 or hidden.shape[:-1] != (1, 3):
+            raise ModelError(f"{name}: its blocks do not pass on one residual stream, a vector per token")
+        self.width = int(hidden.shape[-1])
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self.model.device)
+
+    def lay_out(self, strands: Sequence[Strand], packing: Packing) -> Layout:
+        return as_tree(strands) if packing == "tree" else as_rows(strands)
+
+    def forward(
+        self,
+        strands: Sequence[Strand],
+        layout: Layout,
+        *,
+        read: Reader | None = None,
+        stop: int | None = None,
+        places: Array | None = None,
+        resume: bool = False,
+    ) -> Tensor | None:
+        """Show ``read`` each layer as [places, width], then stop at layer ``stop`` or give logits at ``places``.
+
+        With ``resume``, the layers below the latest patch are computed on the smaller tree of strands
+        that lack it, and ``read`` does not see them.
+        """
+        patches = self._patch_places(strands, layout)
+        first = max((patch.layer for patch in patches), default=0) if resume else 0
+
+        def visit(layer: int, hidden: Tensor) -> Tensor:
+            hidden = patched(hidden, layer, patches)
+            if read is not None:
+                read(layer, hidden.flatten(0, 1))
+            if layer == stop:
+                raise _Enough
+            return hidden
+
+        inputs = {"input_ids": self.tensor(layout.tokens)}
+        if layout.visible is not None and layout.positions is not None:
+            # Additive, because eager attention would add a boolean mask and not apply it.
+            mask = torch.zeros(layout.visible.shape, dtype=self.model.dtype, device=self.model.device)
+            mask.masked_fill_(~self.tensor(layout.visible), torch.finfo(mask.dtype).min)
+            inputs |= {"attention_mask": mask[None, None], "position_ids": self.tensor(layout.positions)}
+        below = self._residual(strands, layout, first) if first else None
+        with ExitStack() as stack, suppress(_Enough):
+            if below is not None:
+                output = below if self._extras is None else (below, *self._extras)
+                stack.enter_context(skipping(self.blocks[:first], output))
+            stack.enter_context(visiting(self.blocks, visit, first))
+            if places is not None:
+                stack.enter_context(logits_at(self.model, self.tensor(places)))
+            logits: Tensor = self.model(**inputs, use_cache=False).logits[0]
+            return logits
+        return None
+
+    def _residual(self, strands: Sequence[Strand], layout: Layout, layer: int) -> Tensor:
+        """The stream at ``layer`` before the patches that begin there. Recent ones are kept for the next patch."""
+        plain = [strand.below(layer) for strand in strands]
+        key = digest(layer, [(s.tokens, s.patch and s.patch.key, s.start) for s in plain])
+        if key not in self._kept:
+            tree, seen = as_tree(plain), {}
+            self.forward(plain, tree, read=lambda _, hidden: seen.update(last=hidden), stop=layer, resume=True)
+            self._kept[key] = tree, seen["last"]
+        tree, hidden = self._kept[key]
+        while sum(kept.nbytes for _, kept in self._kept.values()) > KEPT_BYTES:
+            del self._kept[next(iter(self._kept))]
+        twins = np.empty(layout.tokens.size, int)
+        twins[np.concatenate(layout.paths)] = np.concatenate(tree.paths)
+        return hidden[torch.as_tensor(twins, device=hidden.device)][None]
+
+    def _patch_places(self, strands: Sequence[Strand], layout: Layout) -> dict[Patch, Tensor]:
+        # Equal patches share nodes, so they are told apart by content: none may be applied twice.
+        patches: dict[str, Patch] = {}
+        places: dict[str, list[Array]] = {}
+        for strand, path in zip(strands, layout.paths, strict=True):
+            if strand.patch is not None:
+                patches[strand.patch.key] = strand.patch
+                places.setdefault(strand.patch.key, []).append(path[strand.start :])
+        return {patches[key]: self.tensor(np.unique(np.concatenate(at))) for key, at in places.items()}

@@ -1,0 +1,100 @@
+"""Turn prompts and answer options into tokens."""
+
+import os
+from datetime import datetime
+from typing import Any
+
+from jinja2 import TemplateError
+
+from ..errors import InputError, first_line
+from ..prompts import Prompt, messages, spellings
+
+Tokens = tuple[int, ...]
+
+# Some templates print today's date. The tokens must be the same tomorrow.
+TEMPLATE_DATE = datetime(2025, 1, 1)
+
+
+def shared_length(a: tuple[Any, ...], b: tuple[Any, ...]) -> int:
+    return len(os.path.commonprefix([a, b]))
+
+
+class Tokenizer:
+    def __init__(self, tokenizer: Any, name: str, context: int | None) -> None:
+        self._tokenizer, self._name, self.context = tokenizer, name, context
+        self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._continuations: dict[tuple[Tokens, str], list[Tokens]] = {}
+
+    def encode(self, prompt: Prompt, row: int, reserve: int = 0) -> Tokens:
+        """The prompt's tokens. ``reserve`` more must fit in the context after them."""
+        tokens = self._encode(prompt, row)
+        if not tokens:
+            raise InputError(f"prompt {row + 1} is empty")
+        if self.context is not None and len(tokens) + reserve > self.context:
+            raise InputError(
+                f"prompt {row + 1} needs {len(tokens) + reserve:,} tokens, "
+                f"but the context of {self._name} holds {self.context:,}"
+            )
+        return tokens
+
+    def response_start(self, prompt: Prompt, row: int) -> int:
+        """The position of the first token of the prefill."""
+        *before, last = messages(prompt)
+        if last["role"] == "assistant" and before:
+            tokens = self._encode(prompt, row)
+            if (start := shared_length(self._encode(before, row), tokens)) < len(tokens):
+                return start
+        raise InputError(f'prompt {row + 1} has no final assistant message, which "response" pooling reads')
+
+    def continuations(self, prompt: Prompt, tokens: Tokens, option: str, row: int) -> list[Tokens]:
+        """The distinct token sequences that spell the option after this prompt."""
+        key = (tokens[-4:], option)  # Only the end of a prompt affects how the next word is split.
+        if key not in self._continuations:
+            found = set()
+            for spelling in spellings(option):
+                whole = self._encode(prompt, row, then=spelling)
+                merged = whole[: len(tokens)] != tokens or len(whole) == len(tokens)
+                alone = self._tokenizer.encode(spelling, add_special_tokens=False)
+                found.add(tuple(alone) if merged else whole[len(tokens) :])
+            # A sequence that extends another is already counted in that one's probability.
+            self._continuations[key] = sorted(
+                a for a in found if not any(a != b and a[: len(b)] == b for b in found)
+            )
+        return self._continuations[key]
+
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+
+    def _encode(self, prompt: Prompt, row: int, then: str = "") -> Tokens:
+        turns = messages(prompt)
+        if not turns or not all(isinstance(turn.get(key), str) for turn in turns for key in ("role", "content")):
+            raise InputError(f'prompt {row + 1} needs messages that each have a text "role" and "content"')
+        for special in self._special:
+            if any(special in turn["content"] for turn in turns):
+                raise InputError(f"prompt {row + 1} contains {special!r}, a control token of {self._name}")
+        prefill, templated = turns[-1]["role"] == "assistant", False
+        if turns[0]["role"] == "raw":
+            text = turns[0]["content"]
+        elif self._tokenizer.chat_template:
+            text, templated = self._render(turns, prefill, row), True
+        else:
+            lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
+            text = "\n".join(lines if prefill else [*lines, "Assistant:"])
+        # A chat template writes its own beginning-of-text token.
+        return tuple(self._tokenizer.encode(text + then, add_special_tokens=not templated, verbose=False))
+
+    def _render(self, turns: list[dict[str, str]], prefill: bool, row: int) -> str:
+        try:
+            text = self._tokenizer.apply_chat_template(
+                turns,
+                tokenize=False,
+                add_generation_prompt=not prefill,
+                continue_final_message=prefill,
+                enable_thinking=False,
+                strftime_now=TEMPLATE_DATE.strftime,
+            )
+        except (TemplateError, ValueError) as error:
+            raise InputError(
+                f"prompt {row + 1}: the chat template of {self._name} refuses it: {first_line(error)}"
+            ) from None
+        return str(text)

@@ -1,0 +1,1 @@
+"""Weightless handles on models, whose measurements go through the cache."""

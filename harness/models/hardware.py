@@ -1,0 +1,42 @@
+"""Choose the device and the precision, without importing torch when the answer is known."""
+
+import os
+import platform
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from ..cache import Store
+from ..errors import InputError
+
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("torch", "transformers", "tokenizers")}
+
+
+def choose(device: str | None, dtype: str | None) -> tuple[str, str]:
+    """By default the best device present, with float32 on a CPU and bfloat16 on a GPU."""
+    if dtype is not None and dtype not in DTYPES:
+        raise InputError(f"unknown dtype {dtype!r}: choose from {', '.join(DTYPES)}")
+    if device != "cpu":
+        present = _devices()
+        device = device or present[0]
+        if device not in present:
+            raise InputError(f"device {device!r} is not present: choose from {', '.join(present)}")
+    return device, dtype or ("float32" if device == "cpu" else "bfloat16")
+
+
+def _devices() -> list[str]:
+    def detect() -> list[str]:
+        from ..backend.loading import devices
+
+        return devices()
+
+    # A cache can outlive its machine, as in CI, so the key holds what shows which GPUs there are.
+    gpus = sorted(path.name for pattern in ("nvidia*", "kfd", "dxg") for path in Path("/dev").glob(pattern))
+    visible = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
+    machine = (platform.system(), platform.machine(), platform.node(), gpus, visible, library_versions())
+    return list(Store.named("devices").remember_json(machine, detect))

@@ -1,0 +1,95 @@
+"""Find a model's files, on the hub or in a folder, and name them by their content."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from ..cache import Store, digest
+from ..errors import ModelError, first_line
+
+WANTED = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt"]
+# Subfolders and "consolidated" files hold the same weights again, for other runtimes.
+UNWANTED = ["*/*", "consolidated*"]
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    folder: Path
+    commit: str | None
+    content: str
+
+    @property
+    def weights(self) -> str:
+        """The hub commit, or a hash of a folder's files."""
+        return self.commit or f"sha256:{self.content}"
+
+
+def resolve(spec: str) -> Source:
+    """``spec`` is a folder, or a hub id with an optional ``@revision``."""
+    folder, commit = Path(spec).expanduser(), None
+    if folder.is_dir():
+        folder = folder.resolve()
+        name = folder.name
+    elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", spec):
+        raise ModelError(f"{spec}: there is no such folder, and it is not a hub id such as openai-community/gpt2")
+    else:
+        name, _, revision = spec.partition("@")
+        folder = _download(name, revision or None)
+        commit = folder.name
+    files = sorted(path for path in folder.iterdir() if _matches(path, WANTED) and not _matches(path, UNWANTED))
+    if not (folder / "config.json").is_file():
+        advice = " Merge the adapter into its base model." if (folder / "adapter_config.json").exists() else ""
+        raise ModelError(f"{spec}: there is no config.json, so it is not a transformers checkpoint.{advice}")
+    if not any(path.suffix == ".safetensors" for path in files):
+        raise ModelError(f"{spec}: there are no safetensors weights. Pickled weights are never loaded.")
+    return Source(name, folder, commit, digest({path.name: _file_hash(path) for path in files}))
+
+
+def _matches(path: Path, patterns: list[str]) -> bool:
+    return any(fnmatch(path.name, pattern) for pattern in patterns)
+
+
+def _file_hash(path: Path) -> str:
+    def read() -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    stat = path.stat()
+    seen = (str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+    return str(Store.named("files").remember_json(seen, read))
+
+
+def _download(repo: str, revision: str | None) -> Path:
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class OnlyIfSlow(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "delay": 1.0, "leave": False})
+
+    try:
+        return Path(
+            snapshot_download(
+                repo, revision=revision, allow_patterns=WANTED, ignore_patterns=UNWANTED, tqdm_class=OnlyIfSlow
+            )
+        )
+    except Exception as error:
+        # The hub client reports most failures as "not in the local cache", with the real one as the cause.
+        cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+        if isinstance(cause, errors.GatedRepoError):
+            why = f"it is gated. Accept its terms at https://huggingface.co/{repo}, then run `hf auth login`."
+        elif isinstance(cause, errors.RevisionNotFoundError):
+            why = f"it has no revision {revision!r}."
+        elif isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
+            why = "there is no such folder or hub model. Check the name; for a private model, run `hf auth login`."
+        elif isinstance(cause, errors.HfHubHTTPError):
+            why = f"the hub refused it (HTTP {cause.response.status_code}). Check the name and your access to it."
+        elif isinstance(cause, errors.LocalEntryNotFoundError):
+            why = "it is not downloaded yet, and the hub cannot be reached. Connect, or give a checkpoint folder."
+        else:
+            why = f"the download failed: {first_line(cause)}"
+        raise ModelError(f"{repo}: {why}") from None

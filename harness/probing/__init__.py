@@ -1,0 +1,1 @@
+"""What can be read from activations: probes, directions, controls and transfer."""

@@ -1,0 +1,27 @@
+"""Progress of long passes, as log lines: they read the same in a terminal, in CI and from workers."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import TypeVar
+
+log = logging.getLogger("probeclaims")
+
+FIRST_LINE_AFTER = 3.0
+MOST_LINES = 5
+
+T = TypeVar("T")
+
+
+def tracked(steps: Sequence[T], tokens: Sequence[int], label: str) -> Iterator[T]:
+    """Yield the steps, logging the time left once it is clear that they take a while."""
+    started, due, done, total = time.monotonic(), FIRST_LINE_AFTER, 0, sum(tokens)
+    for step, size in zip(steps, tokens, strict=True):
+        yield step
+        done += size
+        elapsed = time.monotonic() - started
+        left = elapsed * (total - done) / done
+        if elapsed >= due and left >= FIRST_LINE_AFTER:
+            log.info("%s: %s of %s tokens, %s left", label, f"{done:,}", f"{total:,}", timedelta(0, round(left)))
+            due = elapsed + min(60.0, max(15.0, (elapsed + left) / MOST_LINES))

@@ -1,0 +1,1 @@
+"""Estimates, verdicts, folds and the logistic solver. Nothing here knows about models."""
