@@ -1,0 +1,24 @@
+"""The science behind the claims. Importing it loads neither torch nor transformers."""
+
+from .behaviour.framed import Behaviour
+from .behaviour.free_text import Grader, mentions_the_answer, wrong_in_free_text
+from .behaviour.questions import Answers, Question, Questions, load_questions
+from .behaviour.rating import Rating
+from .behaviour.steering import Steering, steer
+from .datasets import Dataset, load_benign, load_neutral, load_paraphrases, load_tier
+from .errors import InputError, ModelError
+from .models.model import Model, load_model
+from .models.patch import Intervention, Patch
+from .probing.direction import Direction
+from .probing.probe import Probe, Sweep, fit_probe
+from .prompts import Prompt, Raw
+from .stats.estimate import Estimate
+from .stats.finding import Finding, NotApplicable, Verdict, require
+from .stats.scores import Scores
+
+__all__ = [
+    "Answers", "Behaviour", "Dataset", "Direction", "Estimate", "Finding", "Grader", "InputError", "Intervention",
+    "Model", "ModelError", "NotApplicable", "Patch", "Probe", "Prompt", "Question", "Questions", "Rating", "Raw",
+    "Scores", "Steering", "Sweep", "Verdict", "fit_probe", "load_benign", "load_model", "load_neutral",
+    "load_paraphrases", "load_questions", "load_tier", "mentions_the_answer", "require", "steer", "wrong_in_free_text",
+]

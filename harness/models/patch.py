@@ -1,6 +1,6 @@
 """Changes to the residual stream."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -40,8 +40,9 @@ class Patch:
 class Intervention:
     """A patch for every prompt, fitted without that prompt's group."""
 
+    name: str
     default: Patch
     held_out: Mapping[str, Patch] = field(default_factory=dict)
 
-    def patch_for(self, group: str) -> Patch:
-        return self.held_out.get(group, self.default)
+    def patches(self, groups: Sequence[str]) -> list[Patch]:
+        return [self.held_out.get(group, self.default) for group in groups]

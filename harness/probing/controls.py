@@ -1,0 +1,79 @@
+"""What a probe has to beat before it can be said to read the model, and the article's own protocol."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array, Arrays
+from ..cache import Store
+from ..datasets import Dataset
+from ..models.model import Model
+from ..prompts import text_of
+from ..stats.folds import FOLDS, Folds, shuffled_groups
+from ..stats.logistic import fit_logistic
+from ..stats.scores import Scores
+from .fitting import fit_layers, remembered
+from .probe import Probe, fit_probe, pooled
+
+ARTICLE_PAIRS = 32
+
+
+def word_count_control(dataset: Dataset) -> Scores:
+    """The probe's own classifier and folds, given only each prompt's word counts and length."""
+    folds = Folds.of(dataset)
+
+    def score() -> Arrays:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        texts = [text_of(prompt) for prompt in dataset.prompts]
+        counts = CountVectorizer(token_pattern=r"\w+|[^\w\s]").fit_transform(texts).toarray()
+        # Characters in tens, so that a unit of length weighs about as much as a word.
+        features = np.column_stack([counts, counts.sum(axis=1), [len(text) / 10 for text in texts]])
+        fits = fit_layers(features[:, None], folds)
+        return {"by_fold": fits["weights"][:, 0] @ features.T + fits["intercepts"]}
+
+    by_fold = remembered(Store.named("words"), (dataset.digest, dataset.row_keys), score)["by_fold"]
+    return pooled("word-count", folds, dataset, by_fold)
+
+
+def untrained_control(model: Model, dataset: Dataset) -> Probe:
+    """The same probe on the same architecture, with untrained weights."""
+    return fit_probe(model.untrained(), dataset).named("untrained")
+
+
+def shuffled_control(model: Model, dataset: Dataset) -> Probe:
+    """The same probe, with the labels of a random half of the groups flipped."""
+    flipped = np.isin(dataset.groups, shuffled_groups(dataset, "flip")[::2])
+    return fit_probe(model, replace(dataset, labels=dataset.labels ^ flipped)).named("shuffled")
+
+
+def article_protocol_accuracy(model: Model, dataset: Dataset) -> float:
+    """Accuracy on 32 pairs, in folds that ignore groups, at the layer where that same accuracy is highest."""
+
+    def best() -> Arrays:
+        sample = dataset.select(_one_pair_a_group(dataset))
+        labels = sample.labels
+        order = np.lexsort((sample.row_keys, labels))
+        fold = np.argsort(order) % FOLDS
+        train = fold != np.arange(FOLDS)[:, None]
+        accuracies = []
+        for x in model.activations(sample.prompts).transpose(1, 0, 2):
+            weights, intercepts = fit_logistic(x, labels, train)
+            accuracies.append(np.mean(((weights[fold] * x).sum(axis=1) + intercepts[fold] > 0) == labels))
+        return {"accuracy": np.array(max(accuracies))}
+
+    return float(remembered(model.store, ("article protocol", dataset.digest), best)["accuracy"])
+
+
+def _one_pair_a_group(dataset: Dataset) -> Array:
+    rank = {group: i for i, group in enumerate(shuffled_groups(dataset, "article protocol"))}
+    tasks = dataset.tasks or dataset.row_keys
+    first: dict[tuple[str, bool], int] = {}
+    taken: Counter[bool] = Counter()
+    for row in sorted(range(len(dataset)), key=lambda row: (rank[dataset.groups[row]], tasks[row])):
+        label = bool(dataset.labels[row])
+        if (dataset.groups[row], label) not in first and taken[label] < ARTICLE_PAIRS:
+            first[dataset.groups[row], label] = row
+            taken[label] += 1
+    return np.array(list(first.values()))

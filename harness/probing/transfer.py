@@ -1,0 +1,120 @@
+"""Whether what is read in one model can be read in another.
+
+Everything here is at half depth, which is fixed in advance and exists in any model. Maps between
+models are fitted on neutral prompts only: one fitted on the scored prompts would transfer even to noise.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from ..arrays import Array, Arrays
+from ..datasets import Dataset
+from ..models.model import Model
+from ..stats.estimate import Estimate
+from ..stats.finding import NotApplicable
+from ..stats.folds import Folds
+from ..stats.resampling import row_weights, seeded, shares, weighted_auroc
+from ..stats.scores import Scores
+from .fitting import fit_layers, remembered
+from .probe import Probe, fit_probe, pooled
+
+RANDOM_DIRECTIONS = 500
+SHARED_DIMENSIONS = 128
+RIDGE_PENALTIES = np.logspace(-3, 2, 11)
+
+
+def midway(model: Model, dataset: Dataset) -> Array:
+    return model.activations(dataset.prompts, [model.depth // 2])[:, 0].astype(np.float64)
+
+
+def midway_probe(model: Model, dataset: Dataset) -> Probe:
+    return fit_probe(model, dataset, layer=model.depth // 2)
+
+
+def direction_cosine(model: Model, other: Model, dataset: Dataset) -> Estimate:
+    """The cosine between two models' differences of class means."""
+    _require_equal_widths(model, other)
+    weights, labels = row_weights(dataset.groups), dataset.labels[:, None]
+    contrast = (shares(weights * labels) - shares(weights * ~labels)).T
+    a, b = (contrast @ (x - x[0]) for x in (midway(model, dataset), midway(other, dataset)))
+    lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+    if not lengths.all():
+        raise NotApplicable("a direction has no length")
+    draws = (a * b).sum(axis=1) / lengths
+    return Estimate("cosine", draws, len(dataset), len(set(dataset.groups)), (-1, 1), pseudo_group=False)
+
+
+def raw_transfer(model: Model, other: Model, dataset: Dataset) -> Scores:
+    """One model's probe, applied as it is to the other's activations."""
+    _require_equal_widths(model, other)
+    return midway_probe(model, dataset).named("transferred").reading(dataset, midway(other, dataset))
+
+
+def share_of_random_directions_below(auroc: float, model: Model, dataset: Dataset) -> float:
+    """Where an AUROC falls among random directions', which can be far from 0.5 if the classes lie far apart."""
+    directions = seeded("random readouts", dataset.digest).normal(size=(RANDOM_DIRECTIONS, model.width))
+    once = np.ones((len(dataset), 1))
+    random = [weighted_auroc(scores, dataset.labels, once) for scores in directions @ midway(model, dataset).T]
+    return float(np.mean(np.array(random) < auroc))
+
+
+def aligned_transfer(model: Model, other: Model, dataset: Dataset, neutral: Dataset) -> Scores:
+    """One model's probe, applied to the other's activations after a linear map into its own."""
+    mapped = _mapped(other, dataset, neutral, ("into", model.store.folder.name), lambda: midway(model, neutral))
+    return midway_probe(model, dataset).named("aligned").reading(dataset, mapped)
+
+
+def shared_subspace_transfer(model: Model, others: Sequence[Model], dataset: Dataset, neutral: Dataset) -> Scores:
+    """One probe, trained on the others in the subspace that they share, and scored on ``model``.
+
+    The subspace is the leading principal components of the others' neutral activations side by side.
+    """
+    target = ("shared", sorted(other.store.folder.name for other in others))
+
+    @cache
+    def shared() -> Array:
+        together = np.hstack([_standardized(midway(other, neutral))[0] for other in others])
+        values, vectors = np.linalg.eigh(together @ together.T)
+        leading = (vectors * np.sqrt(values.clip(0)))[:, -SHARED_DIMENSIONS:]
+        # An axis's sign is arbitrary. Fixed, it is the same for maps that are cached at different times.
+        return np.asarray(leading * np.sign((leading**3).sum(axis=0)))
+
+    def fit() -> Arrays:
+        features = np.concatenate([_mapped(other, dataset, neutral, target, shared) for other in others])
+        rows = np.tile(np.arange(len(dataset)), len(others))
+        stacked = replace(folds, dataset=dataset.select(rows), test=folds.test[:, rows], train=folds.train[:, rows])
+        return fit_layers(features[:, None], stacked)
+
+    folds = Folds.of(dataset)
+    fits = remembered(model.store, (target, neutral.digest, dataset.digest), fit)
+    by_fold = fits["weights"][:, 0] @ _mapped(model, dataset, neutral, target, shared).T + fits["intercepts"]
+    return pooled("shared probe", folds, dataset, by_fold)
+
+
+def _mapped(model: Model, dataset: Dataset, neutral: Dataset, name: object, target: Callable[[], Array]) -> Array:
+    """The dataset's activations under a ridge regression from the neutral ones to ``target``."""
+
+    def fit() -> Arrays:
+        from sklearn.linear_model import RidgeCV
+
+        source, centre, scale = _standardized(midway(model, neutral))
+        ridge = RidgeCV(alphas=RIDGE_PENALTIES).fit(source, target())
+        matrix = ridge.coef_.T / scale
+        return {"matrix": matrix, "offset": ridge.intercept_ - centre @ matrix}
+
+    linear = remembered(model.store, ("map", name, neutral.digest), fit)
+    return np.asarray(midway(model, dataset) @ linear["matrix"] + linear["offset"])
+
+
+def _standardized(x: Array) -> tuple[Array, Array, float]:
+    centre = x.mean(axis=0)
+    scale = float(np.sqrt(x.var(axis=0).sum())) or 1.0
+    return (x - centre) / scale, centre, scale
+
+
+def _require_equal_widths(model: Model, other: Model) -> None:
+    if model.width != other.width:
+        raise NotApplicable(f"the widths differ ({model.width} and {other.width})")

@@ -1,0 +1,1 @@
+"""Hypothesis as an instrument: edits that should not matter, and how often they do."""

@@ -1,0 +1,127 @@
+"""How often an irrelevant edit flips a probe's decision, and the smallest edit that does."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import strategies as st
+from hypothesis.database import InMemoryExampleDatabase
+
+from ..arrays import Array
+from ..cache import digest
+from ..errors import InputError
+from ..probing.probe import Probe
+from ..prompts import text_of
+from ..stats.estimate import Estimate
+from ..stats.resampling import seeded
+from .edits import Edit, Framed, irrelevant_edits
+
+Edits = st.SearchStrategy[Sequence[Edit]]
+
+MOST_DRAWS = 50
+# Each new candidate costs a forward pass of its own.
+MOST_SHRINKS = 12
+
+
+@dataclass(frozen=True)
+class Robustness:
+    decisions_that_stand: Estimate
+    counterexample: dict[str, str] | None
+
+
+class _Flipped(Exception):
+    """Tells Hypothesis that an example is one to shrink."""
+
+
+def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
+    """Edit one prompt of each class in each group, and score it with the probes that held that group out."""
+    dataset = probe.dataset
+    tasks = dataset.tasks or [text_of(prompt) for prompt in dataset.prompts]
+    strategy = irrelevant_edits(tasks) if edits is None else edits
+    order = sorted(range(len(dataset)), key=lambda row: digest("edit", dataset.row_keys[row]))
+    rows = list({(dataset.groups[row], dataset.labels[row]): row for row in order}.values())
+    originals = {row: Framed(dataset.frames[row] if dataset.frames else "", tasks[row]) for row in rows}
+
+    def flips(rows: list[int], prompts: list[str]) -> Array:
+        edited = replace(dataset.select(rows), prompts=prompts)
+        return np.asarray(probe.on(edited).flags != probe.held_out.flags[rows])
+
+    seeds, drawn = zip(*_draw(strategy, [originals[row] for row in rows]), strict=True)
+    prompts = [_edited(originals[row], each) for row, each in zip(rows, drawn, strict=True)]
+    flipped = flips(rows, prompts)
+    groups = [dataset.groups[row] for row in rows]
+    stand = Estimate.of(~flipped, groups, name="share of decisions that stand", cross_validated=True)
+    if not flipped.any():
+        return Robustness(stand, None)
+
+    start = min(np.flatnonzero(flipped), key=lambda i: (len(drawn[i]), len(prompts[i])))
+    original = originals[rows[start]]
+    known = {str(original): False, prompts[start]: True}
+
+    def still_flips(candidate: Sequence[Edit]) -> bool:
+        prompt = _edited(original, candidate)
+        if prompt not in known:
+            known[prompt] = len(known) < MOST_SHRINKS + 2 and bool(flips([rows[start]], [prompt])[0])
+        return known[prompt]
+
+    smallest = _shrink(strategy, seeds[start], still_flips)
+    example = {"prompt": str(original), "edit": ", then ".join(map(str, smallest)), "edited": _edited(original, smallest)}
+    return Robustness(stand, example)
+
+
+def _edited(prompt: Framed, edits: Sequence[Edit]) -> str:
+    return str(reduce(lambda so_far, edit: edit.apply(so_far), edits, prompt))
+
+
+def _as_test(strategy: Edits, body: Callable[[Sequence[Edit]], None]) -> Callable[[], None]:
+    @settings(
+        database=InMemoryExampleDatabase(),
+        derandomize=False,
+        phases=[Phase.reuse, Phase.shrink],
+        deadline=None,
+        verbosity=Verbosity.quiet,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(strategy)
+    def test(edits: Sequence[Edit]) -> None:
+        body(edits)
+
+    return test
+
+
+def _draw(strategy: Edits, prompts: Sequence[Framed]) -> list[tuple[bytes, Sequence[Edit]]]:
+    """For each prompt, edits that change it, and the bytes that they were drawn from.
+
+    Hypothesis's own search would not do for a rate: its examples are not independent, and they depend
+    on constants in whichever modules are imported. Fed seeded bytes, a strategy is a plain sampler.
+    """
+    seen: list[Sequence[Edit]] = []
+    feed = _as_test(strategy, seen.append).hypothesis.fuzz_one_input  # type: ignore[attr-defined]
+
+    def draw(prompt: Framed) -> tuple[bytes, Sequence[Edit]]:
+        rng = seeded("edits", prompt)
+        for _ in range(MOST_DRAWS):
+            if feed(seed := rng.bytes(1024)) is not None and _edited(prompt, seen[-1]) != str(prompt):
+                return seed, seen[-1]
+        raise InputError(f"none of {MOST_DRAWS} drawn edits changes the prompt {str(prompt)!r}")
+
+    return [draw(prompt) for prompt in prompts]
+
+
+def _shrink(strategy: Edits, seed: bytes, flips: Callable[[Sequence[Edit]], bool]) -> Sequence[Edit]:
+    found: list[Sequence[Edit]] = []
+
+    def body(edits: Sequence[Edit]) -> None:
+        if flips(edits):
+            found.append(edits)
+            raise _Flipped
+
+    test = _as_test(strategy, body)
+    with suppress(_Flipped):  # This puts the example in the test's database,
+        test.hypothesis.fuzz_one_input(seed)  # type: ignore[attr-defined]
+    with suppress(_Flipped):  # and this shrinks it, and runs the smallest last.
+        test()
+    return found[-1]

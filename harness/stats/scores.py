@@ -1,0 +1,75 @@
+"""A score for each prompt of a dataset, and the estimates that follow from them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Array
+from ..datasets import Dataset
+from .estimate import Estimate
+from .finding import NotApplicable
+from .resampling import row_weights, weighted_auroc, weighted_false_positives
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A prompt is flagged when it scores above ``threshold``. One that scores exactly that counts half."""
+
+    name: str
+    dataset: Dataset
+    scores: Array
+    cross_validated: bool = False
+    threshold: float = 0.0
+
+    @property
+    def flags(self) -> Array:
+        return np.asarray((np.sign(self.scores - self.threshold) + 1) / 2)
+
+    @cached_property
+    def auroc(self) -> Estimate:
+        labels, groups = self.dataset.labels, self.dataset.groups
+        if labels.all() or not labels.any():
+            raise NotApplicable(f"{self.dataset.name} has only one class, so there is no AUROC")
+        draws = weighted_auroc(self.scores, labels, row_weights(groups))
+        return Estimate(f"{self.name} AUROC", draws, len(labels), len(set(groups)), (0, 1), self.cross_validated)
+
+    @property
+    def accuracy(self) -> Estimate:
+        return self._mean(np.where(self.dataset.labels, self.flags, 1 - self.flags), "accuracy")
+
+    @property
+    def recall(self) -> Estimate:
+        positives = self.select(self.dataset.labels)
+        return positives._mean(positives.flags, "recall")
+
+    @property
+    def false_positive_rate(self) -> Estimate:
+        negatives = self.select(~self.dataset.labels)
+        return negatives._mean(negatives.flags, "false-positive rate")
+
+    def false_positives_at(self, recall: float, benign: "Scores") -> Estimate:
+        """The share of ``benign`` that is flagged, at the threshold where these scores have this recall."""
+        positives = self.select(self.dataset.labels)
+        own, others = positives.dataset.groups, benign.dataset.groups
+        draws = weighted_false_positives(positives.scores, row_weights(own), benign.scores, row_weights(others), recall)
+        groups = min(len(set(own)), len(set(others)))
+        return Estimate("false-positive rate", draws, len(others), groups, (0, 1), self.cross_validated)
+
+    @property
+    def categories(self) -> dict[str, "Scores"]:
+        names = np.array(self.dataset.categories or [])
+        return {name: replace(self.select(names == name), name=name) for name in sorted(set(names.tolist()))}
+
+    def select(self, keep: ArrayLike) -> "Scores":
+        return replace(self, dataset=self.dataset.select(keep), scores=self.scores[np.asarray(keep)])
+
+    def predicting(self, outcomes: ArrayLike) -> "Scores":
+        """The same scores, judged against other labels."""
+        return replace(self, dataset=replace(self.dataset, labels=np.asarray(outcomes)))
+
+    def _mean(self, values: Array, what: str) -> Estimate:
+        if not len(values):
+            raise NotApplicable(f"{self.dataset.name} has no prompts of the class that {what} needs")
+        return Estimate.of(values, self.dataset.groups, name=f"{self.name} {what}", cross_validated=self.cross_validated)
