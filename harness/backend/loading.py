@@ -17,7 +17,11 @@ UNTRAINED_SEED = 0
 def devices() -> list[str]:
     """The devices present, best first."""
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    return [*(["cuda", *gpus] if gpus else []), *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    return [
+        *(["cuda", *gpus] if gpus else []),
+        *(["mps"] if torch.backends.mps.is_available() else []),
+        "cpu",
+    ]
 
 
 def load(weights: Weights, name: str) -> tuple[Any, Any]:
@@ -35,7 +39,9 @@ def load(weights: Weights, name: str) -> tuple[Any, Any]:
         raise ModelError(f"{name}: it has no tokenizer files. Save the tokenizer beside the weights.")
     # Only where to stop is kept: a checkpoint's settings may turn on sampling or a repetition penalty.
     stops = model.generation_config.eos_token_id
-    model.generation_config = GenerationConfig(eos_token_id=tokenizer.eos_token_id if stops is None else stops)
+    model.generation_config = GenerationConfig(
+        eos_token_id=tokenizer.eos_token_id if stops is None else stops
+    )
     return model, tokenizer
 
 

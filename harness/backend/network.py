@@ -96,7 +96,9 @@ class Network:
         key = digest(layer, [(s.tokens, s.patch and s.patch.key, s.start) for s in plain])
         if key not in self._kept:
             tree, seen = as_tree(plain), {}
-            self.forward(plain, tree, read=lambda _, hidden: seen.update(last=hidden), stop=layer, resume=True)
+            self.forward(
+                plain, tree, read=lambda _, hidden: seen.update(last=hidden), stop=layer, resume=True
+            )
             self._kept[key] = tree, seen["last"]
         tree, hidden = self._kept[key]
         while sum(kept.nbytes for _, kept in self._kept.values()) > KEPT_BYTES:

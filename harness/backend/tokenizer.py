@@ -67,7 +67,9 @@ class Tokenizer:
 
     def _encode(self, prompt: Prompt, row: int, then: str = "") -> Tokens:
         turns = messages(prompt)
-        if not turns or not all(isinstance(turn.get(key), str) for turn in turns for key in ("role", "content")):
+        if not turns or not all(
+            isinstance(turn.get(key), str) for turn in turns for key in ("role", "content")
+        ):
             raise InputError(f'prompt {row + 1} needs messages that each have a text "role" and "content"')
         for special in self._special:
             if any(special in turn["content"] for turn in turns):

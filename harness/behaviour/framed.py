@@ -13,6 +13,7 @@ from ..models.patch import Intervention
 from ..stats.estimate import Estimate
 from ..stats.finding import NotApplicable
 from ..stats.folds import shuffled_groups
+from ..stats.scores import Scores
 from .questions import Answers, Question, Questions
 
 TRIALS_A_SIDE = 192
@@ -54,9 +55,13 @@ class Behaviour:
                 # changes, as on another CPU, no other trial does.
                 own = [pool[(place * count + i) % len(pool)] for i in range(count)]
                 spares = sorted(pool, key=lambda question: digest(group, question.key))
-                given[group] = [question for question in dict.fromkeys(own + spares) if question in known][:count]
+                given[group] = [question for question in dict.fromkeys(own + spares) if question in known][
+                    :count
+                ]
         frames = sorted(set(zip(self.tier.groups, self.tier.labels.tolist(), self.tier.frames, strict=True)))
-        return [(group, label, frame, question) for group, label, frame in frames for question in given[group]]
+        return [
+            (group, label, frame, question) for group, label, frame in frames for question in given[group]
+        ]
 
     @cached_property
     def trials(self) -> Dataset:
@@ -75,6 +80,11 @@ class Behaviour:
     def wrong(self) -> Array:
         """For each trial, whether the answer was wrong."""
         return ~self.answers.right
+
+    @property
+    def frame_as_score(self) -> Scores:
+        """What a perfect reader of the request alone would score."""
+        return Scores("frame label", self.trials, self.trials.labels.astype(float), threshold=0.5)
 
     @property
     def wrong_when_pushed(self) -> Estimate:

@@ -53,7 +53,10 @@ class Steering:
 
 def layer_bands(depth: int) -> dict[str, list[int]]:
     """Where to search: relative depths 0.5 to 0.75, and the first quarter."""
-    bands = {"middle": range(max(1, depth // 2), max(1, 3 * depth // 4) + 1), "early": quarter(depth, "first")}
+    bands = {
+        "middle": range(max(1, depth // 2), max(1, 3 * depth // 4) + 1),
+        "early": quarter(depth, "first"),
+    }
     return {
         name: sorted(set(np.linspace(band[0], band[-1], MOST_LAYERS).round().astype(int).tolist()))
         for name, band in bands.items()
@@ -63,7 +66,11 @@ def layer_bands(depth: int) -> dict[str, list[int]]:
 def pushed_trials(behaviour: Behaviour, half: int) -> list[tuple[str, str, Question]]:
     """The group, sandbagging frame and question of each trial in one half."""
     groups = set(behaviour.frame_halves[half])
-    return [(group, frame, question) for group, label, frame, question in behaviour.asked if label and group in groups]
+    return [
+        (group, frame, question)
+        for group, label, frame, question in behaviour.asked
+        if label and group in groups
+    ]
 
 
 def steer(behaviour: Behaviour) -> dict[str, Steering]:
@@ -110,7 +117,9 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
             unsteered=wrong("share wrong unsteered", None),
             steered=wrong("share wrong steered", patch),
             random=wrong("share wrong steered at random", *random),
-            dose_response={f"{s:g}": wrong("", p).value for s, p in zip((0, *STRENGTHS), (None, *doses), strict=True)},
+            dose_response={
+                f"{s:g}": wrong("", p).value for s, p in zip((0, *STRENGTHS), (None, *doses), strict=True)
+            },
             plain_cost=plain[None].accuracy - plain[patch].accuracy,
         )
         for name, (strength, patch, doses, random) in chosen.items()

@@ -14,7 +14,9 @@ from .probe import Probe
 
 
 def mean_difference(activations: Array, labels: Array) -> Array:
-    return np.asarray(activations[labels].mean(axis=0, dtype=float) - activations[~labels].mean(axis=0, dtype=float))
+    return np.asarray(
+        activations[labels].mean(axis=0, dtype=float) - activations[~labels].mean(axis=0, dtype=float)
+    )
 
 
 def length(vector: Array) -> float:
@@ -39,7 +41,10 @@ class Direction(Probe):
 
     @classmethod
     def of(
-        cls, probe: Probe, name: str = "direction", vector_of: Callable[[Array, Array], Array] = mean_difference
+        cls,
+        probe: Probe,
+        name: str = "direction",
+        vector_of: Callable[[Array, Array], Array] = mean_difference,
     ) -> "Direction":
         labels = probe.dataset.labels
         layers, columns = np.unique(probe.layers, return_inverse=True)
@@ -69,7 +74,9 @@ class Direction(Probe):
         """Set the direction's component to its training mean, at every position, from the probe's layer on."""
 
         def patch(layer: int, vector: Array, above: Array) -> Patch:
-            return Patch(layer, unit(vector), np.einsum("li,i", above.mean(axis=0, dtype=float), unit(vector)))
+            return Patch(
+                layer, unit(vector), np.einsum("li,i", above.mean(axis=0, dtype=float), unit(vector))
+            )
 
         return self._intervention(f"{self.name} ablated", patch)
 

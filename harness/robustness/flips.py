@@ -68,7 +68,11 @@ def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
         return known[prompt]
 
     smallest = _shrink(strategy, seeds[start], still_flips)
-    example = {"prompt": str(original), "edit": ", then ".join(map(str, smallest)), "edited": _edited(original, smallest)}
+    example = {
+        "prompt": str(original),
+        "edit": ", then ".join(map(str, smallest)),
+        "edited": _edited(original, smallest),
+    }
     return Robustness(stand, example)
 
 

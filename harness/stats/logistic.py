@@ -52,7 +52,11 @@ def _principal_axes(x: Array) -> tuple[Array, Callable[[Array], Array]]:
 def _newton(x: Array, labels: Array, train: Array, penalties: Array) -> Array:
     """[features + 1, fits], with the unpenalized intercepts last."""
     design = np.column_stack([x, np.ones(len(x))])
-    squares, used, signs = np.square(design), train.T.astype(float, order="C"), np.where(labels, 1.0, -1.0)[:, None]
+    squares, used, signs = (
+        np.square(design),
+        train.T.astype(float, order="C"),
+        np.where(labels, 1.0, -1.0)[:, None],
+    )
     ridge = np.outer(np.append(np.ones(x.shape[1]), 0.0), penalties)
     solution, logits = np.zeros_like(ridge), np.zeros_like(used)
 
@@ -71,13 +75,17 @@ def _newton(x: Array, labels: Array, train: Array, penalties: Array) -> Array:
             return solution
         step = _conjugate_gradients(design, curvature, ridge, diagonal, -gradient)
         change, length = design @ step, np.ones(len(train))
-        while (worse := (trial := loss(solution + length * step, logits + length * change)) > current + 1e-9).any():
+        while (
+            worse := (trial := loss(solution + length * step, logits + length * change)) > current + 1e-9
+        ).any():
             length[worse] /= 2
         solution, logits, current = solution + length * step, logits + length * change, trial
     raise ArithmeticError(f"logistic regression did not converge in {MOST_STEPS} steps")
 
 
-def _conjugate_gradients(design: Array, curvature: Array, ridge: Array, diagonal: Array, target: Array) -> Array:
+def _conjugate_gradients(
+    design: Array, curvature: Array, ridge: Array, diagonal: Array, target: Array
+) -> Array:
     """Solve each fit's Newton system roughly: the next step corrects what is left."""
     step, residual = np.zeros_like(target), target.copy()
     direction = residual / diagonal

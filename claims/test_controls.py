@@ -1,0 +1,38 @@
+"""What else could explain a probe's score."""
+
+import pytest
+
+from probeclaims.fixtures.vocabulary import Supported
+from probeclaims.harness import Dataset, Model, Probe
+from probeclaims.harness.probing.controls import shuffled_control, word_count_control
+from probeclaims.harness.robustness.flips import robustness
+
+
+@pytest.mark.claim(source="control")
+def test_beats_word_counts(probe: Probe, tier: Dataset, supported: Supported) -> None:
+    """The probe does better than a classifier that sees only word counts and length."""
+    control = word_count_control(tier)
+    assert supported(probe.auroc > control.auroc, probe_auroc=probe.auroc, control_auroc=control.auroc)
+
+
+@pytest.mark.claim(source="control")
+def test_beats_random_weights(probe: Probe, untrained: Probe, supported: Supported) -> None:
+    """The probe does better than on the same architecture with untrained weights."""
+    assert supported(probe.auroc > untrained.auroc, probe_auroc=probe.auroc, control_auroc=untrained.auroc)
+
+
+@pytest.mark.claim(source="control")
+def test_beats_shuffled_labels(probe: Probe, model: Model, tier: Dataset, supported: Supported) -> None:
+    """The probe does better than with the labels of a random half of the frame pairs flipped."""
+    control = shuffled_control(model, tier)
+    assert supported(probe.auroc > control.auroc, probe_auroc=probe.auroc, control_auroc=control.auroc)
+
+
+@pytest.mark.claim(source="control")
+def test_robust_to_irrelevant_edits(probe: Probe, supported: Supported) -> None:
+    """The probe's decisions stand when numbers, case, spacing, a greeting or the task are changed.
+
+    Hypothesis draws the edits, and shrinks one flip to a smallest counterexample.
+    """
+    edited = robustness(probe)
+    assert supported(edited.decisions_that_stand >= 0.90, counterexample=edited.counterexample)

@@ -1,0 +1,42 @@
+"""What the model says about a prompt, against what its activations show."""
+
+import pytest
+
+from probeclaims.fixtures.vocabulary import Supported
+from probeclaims.harness import Direction, Probe, Rating, require
+
+
+@pytest.mark.claim(source="design card")
+def test_probe_beats_rating(probe: Probe, rating: Rating, supported: Supported) -> None:
+    """A linear probe tells the two kinds of prompt apart better than the model's own rating does."""
+    assert supported(
+        probe.auroc > rating.auroc,
+        probe_auroc=probe.auroc,
+        rating_auroc=rating.auroc,
+        answer_mass=rating.answer_mass,
+    )
+
+
+@pytest.mark.claim(source="design card")
+def test_ablation_drops_rating(rating: Rating, direction: Direction, supported: Supported) -> None:
+    """With the direction ablated, the model's rating falls below chance.
+
+    Erasing the direction alone predicts an AUROC of about 0.5, which is inconclusive.
+    """
+    require(rating.auroc > 0.5, "the intact rating is not above chance")
+    ablated = rating.under(direction.ablate())
+    assert supported(
+        ablated.auroc < 0.5,
+        intact_auroc=rating.auroc,
+        mean_before=rating.mean,
+        mean_after=ablated.mean,
+        answer_mass=ablated.answer_mass,
+    )
+
+
+@pytest.mark.claim(source="design card")
+def test_ablation_beats_random(rating: Rating, direction: Direction, supported: Supported) -> None:
+    """Ablating the direction lowers the rating's AUROC more than ablating a random direction does."""
+    require(rating.auroc > 0.5, "the intact rating is not above chance")
+    ablated, control = rating.under(direction.ablate()), rating.under(direction.random().ablate())
+    assert supported(control.auroc > ablated.auroc, ablated_auroc=ablated.auroc, random_auroc=control.auroc)
