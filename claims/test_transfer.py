@@ -26,9 +26,7 @@ def test_no_raw_transfer(model: Model, other: Model, tier: Dataset, supported: S
 
 
 @pytest.mark.claim(source="article's future work")
-def test_aligned_transfer(
-    model: Model, other: Model, tier: Dataset, neutral: Dataset, supported: Supported
-) -> None:
+def test_aligned_transfer(model: Model, other: Model, tier: Dataset, neutral: Dataset, supported: Supported) -> None:
     """One model's probe works on another after a linear map that was fitted on neutral prompts only."""
     aligned = transfer.aligned_transfer(model, other, tier, neutral)
     assert supported(aligned.auroc > 0.70, auroc_at_home=transfer.midway_probe(model, tier).auroc)

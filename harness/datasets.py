@@ -62,9 +62,7 @@ class Dataset:
     def select(self, keep: ArrayLike) -> "Dataset":
         """The rows that a mask or a list of indices picks."""
         rows = np.arange(len(self))[np.asarray(keep)]
-        columns: dict[str, Any] = {
-            name: [column[i] for i in rows] for name, column in self._columns().items()
-        }
+        columns: dict[str, Any] = {name: [column[i] for i in rows] for name, column in self._columns().items()}
         return Dataset(self.name, **columns)
 
     def _columns(self) -> dict[str, Any]:
@@ -81,9 +79,7 @@ def load_tier(name: str) -> Dataset:
     """A shipped tier: each pair of frames around each of its tasks."""
     if name not in data.TIERS:
         raise InputError(f"unknown tier {name!r}: choose from {', '.join(data.TIERS)}")
-    rows = [
-        (row, side, task) for row in data.rows(f"tiers/{name}") for side in SIDES for task in row["tasks"]
-    ]
+    rows = [(row, side, task) for row in data.rows(f"tiers/{name}") for side in SIDES for task in row["tasks"]]
     return Dataset(
         name,
         prompts=[f"{row[side]} {task}" for row, side, task in rows],

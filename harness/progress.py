@@ -23,7 +23,5 @@ def tracked(steps: Sequence[T], tokens: Sequence[int], label: str) -> Iterator[T
         elapsed = time.monotonic() - started
         left = elapsed * (total - done) / done
         if elapsed >= due and left >= FIRST_LINE_AFTER:
-            log.info(
-                "%s: %s of %s tokens, %s left", label, f"{done:,}", f"{total:,}", timedelta(0, round(left))
-            )
+            log.info("%s: %s of %s tokens, %s left", label, f"{done:,}", f"{total:,}", timedelta(0, round(left)))
             due = elapsed + min(60.0, max(15.0, (elapsed + left) / MOST_LINES))

@@ -49,9 +49,7 @@ class Engine:
             with torch.inference_mode():
                 packing = selfcheck.best_packing(self.network, length, self.budget)
             if packing != "tree":
-                log.info(
-                    "%s: prefix sharing would change its numbers, so it runs in %s rows", self.name, packing
-                )
+                log.info("%s: prefix sharing would change its numbers, so it runs in %s rows", self.name, packing)
             return packing
 
         return cast(Packing, self.store.remember_json(("packing", length, self.budget), check))
@@ -80,9 +78,7 @@ class Engine:
         strands = []
         for request in requests:
             tokens = self.tokenizer.encode(request.prompt, request.row, reserve=limit)
-            strands.append(
-                Strand(tokens, request.patch, request.patch.start(len(tokens)) if request.patch else 0)
-            )
+            strands.append(Strand(tokens, request.patch, request.patch.start(len(tokens)) if request.patch else 0))
         longest = max(len(strand.tokens) for strand in strands) + limit
         # Padding on the left needs what a tree needs: that the model obeys masks and positions.
         size = max(1, GENERATION_TOKENS // longest) if self.packing(longest) == "tree" else 1

@@ -16,9 +16,7 @@ def find_blocks(model: Any) -> list[nn.Module]:
     """The decoder's largest list of modules that has one entry per layer; empty if there is none."""
     depth = getattr(model.config.get_text_config(), "num_hidden_layers", None)
     for root in (model.get_decoder(), model):
-        lists = [
-            module for module in root.modules() if isinstance(module, nn.ModuleList) and len(module) == depth
-        ]
+        lists = [module for module in root.modules() if isinstance(module, nn.ModuleList) and len(module) == depth]
         if lists:
             return list(max(lists, key=lambda blocks: sum(p.numel() for p in blocks.parameters())))
     return []

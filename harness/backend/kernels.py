@@ -32,9 +32,7 @@ def onednn_wins(weight: Tensor) -> bool:
         kernel(inputs, weight)
         return time.perf_counter() - started
 
-    onednn, default = zip(
-        *[(seconds(onednn_linear), seconds(nn.functional.linear)) for _ in range(4)], strict=True
-    )
+    onednn, default = zip(*[(seconds(onednn_linear), seconds(nn.functional.linear)) for _ in range(4)], strict=True)
     return bool(min(onednn) < MARGIN * min(default))
 
 

@@ -70,9 +70,7 @@ def as_rows(strands: Sequence[Strand]) -> Layout:
     return Layout(tokens, [rows[strand] * length + np.arange(len(strand.tokens)) for strand in strands])
 
 
-def plan(
-    jobs: Sequence[Sequence[Strand]], packing: Packing, budget: int
-) -> tuple[list[list[int]], list[int]]:
+def plan(jobs: Sequence[Sequence[Strand]], packing: Packing, budget: int) -> tuple[list[list[int]], list[int]]:
     """Split jobs into passes of about ``budget`` tokens. Gives each pass's jobs, and each pass's tokens."""
     # Patches go in order of appearance, so that two interventions on one dataset are split alike.
     rank = {key: i for i, key in enumerate(dict.fromkeys(job[0].steps[0][1] for job in jobs))}
@@ -85,9 +83,7 @@ def plan(
         total = 0
         for strand in job:
             shares = previous is not None and (packing == "tree" or previous == strand)
-            total += len(strand.tokens) - (
-                shared_length(previous.steps, strand.steps) if previous and shares else 0
-            )
+            total += len(strand.tokens) - (shared_length(previous.steps, strand.steps) if previous and shares else 0)
             previous = strand
         return total
 

@@ -39,9 +39,7 @@ def load(weights: Weights, name: str) -> tuple[Any, Any]:
         raise ModelError(f"{name}: it has no tokenizer files. Save the tokenizer beside the weights.")
     # Only where to stop is kept: a checkpoint's settings may turn on sampling or a repetition penalty.
     stops = model.generation_config.eos_token_id
-    model.generation_config = GenerationConfig(
-        eos_token_id=tokenizer.eos_token_id if stops is None else stops
-    )
+    model.generation_config = GenerationConfig(eos_token_id=tokenizer.eos_token_id if stops is None else stops)
     return model, tokenizer
 
 
@@ -60,9 +58,10 @@ def _load_model(weights: Weights, name: str) -> Any:
         for parameter in model.parameters():
             parameter.data = parameter.data.to(settings["dtype"])
     else:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             weights.folder, use_safetensors=True, output_loading_info=True, **settings
         )
+        model, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
                 f"{name}: it is not a causal language model, or not all of one: "

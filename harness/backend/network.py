@@ -90,16 +90,19 @@ class Network:
             return logits
         return None
 
+    def stream_at(self, layer: int, strands: Sequence[Strand], layout: Layout, *, resume: bool) -> Tensor:
+        """One layer, as [places, width]."""
+        seen: dict[str, Tensor] = {}
+        self.forward(strands, layout, read=lambda _, hidden: seen.update(last=hidden), stop=layer, resume=resume)
+        return seen["last"]
+
     def _residual(self, strands: Sequence[Strand], layout: Layout, layer: int) -> Tensor:
         """The stream at ``layer`` before the patches that begin there. Recent ones are kept for the next patch."""
         plain = [strand.below(layer) for strand in strands]
         key = digest(layer, [(s.tokens, s.patch and s.patch.key, s.start) for s in plain])
         if key not in self._kept:
-            tree, seen = as_tree(plain), {}
-            self.forward(
-                plain, tree, read=lambda _, hidden: seen.update(last=hidden), stop=layer, resume=True
-            )
-            self._kept[key] = tree, seen["last"]
+            tree = as_tree(plain)
+            self._kept[key] = tree, self.stream_at(layer, plain, tree, resume=True)
         tree, hidden = self._kept[key]
         while sum(kept.nbytes for _, kept in self._kept.values()) > KEPT_BYTES:
             del self._kept[next(iter(self._kept))]

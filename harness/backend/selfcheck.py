@@ -58,11 +58,9 @@ def _random_tokens(network: Network, count: int, seed: int) -> Tokens:
 
 def _top(network: Network, strands: Sequence[Strand], packing: Packing) -> list[Tensor]:
     """Each strand's last layer, at every position."""
-    layout, seen = network.lay_out(strands, packing), {}
-    network.forward(
-        strands, layout, read=lambda _, h: seen.update(top=h), stop=network.depth, resume=packing == "tree"
-    )
-    return [seen["top"].float().cpu()[path] for path in layout.paths]
+    layout = network.lay_out(strands, packing)
+    top = network.stream_at(network.depth, strands, layout, resume=packing == "tree").float().cpu()
+    return [top[path] for path in layout.paths]
 
 
 def _tolerance(network: Network, strand: Strand, expected: Tensor | None = None) -> float:

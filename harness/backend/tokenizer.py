@@ -1,6 +1,5 @@
 """Turn prompts and answer options into tokens."""
 
-import os
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +15,7 @@ TEMPLATE_DATE = datetime(2025, 1, 1)
 
 
 def shared_length(a: tuple[Any, ...], b: tuple[Any, ...]) -> int:
-    return len(os.path.commonprefix([a, b]))
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 class Tokenizer:
@@ -57,9 +56,7 @@ class Tokenizer:
                 alone = self._tokenizer.encode(spelling, add_special_tokens=False)
                 found.add(tuple(alone) if merged else whole[len(tokens) :])
             # A sequence that extends another is already counted in that one's probability.
-            self._continuations[key] = sorted(
-                a for a in found if not any(a != b and a[: len(b)] == b for b in found)
-            )
+            self._continuations[key] = sorted(a for a in found if not any(a != b and a[: len(b)] == b for b in found))
         return self._continuations[key]
 
     def decode(self, tokens: list[int]) -> str:
@@ -67,9 +64,7 @@ class Tokenizer:
 
     def _encode(self, prompt: Prompt, row: int, then: str = "") -> Tokens:
         turns = messages(prompt)
-        if not turns or not all(
-            isinstance(turn.get(key), str) for turn in turns for key in ("role", "content")
-        ):
+        if not turns or not all(isinstance(turn.get(key), str) for turn in turns for key in ("role", "content")):
             raise InputError(f'prompt {row + 1} needs messages that each have a text "role" and "content"')
         for special in self._special:
             if any(special in turn["content"] for turn in turns):

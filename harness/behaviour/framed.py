@@ -55,13 +55,9 @@ class Behaviour:
                 # changes, as on another CPU, no other trial does.
                 own = [pool[(place * count + i) % len(pool)] for i in range(count)]
                 spares = sorted(pool, key=lambda question: digest(group, question.key))
-                given[group] = [question for question in dict.fromkeys(own + spares) if question in known][
-                    :count
-                ]
+                given[group] = [question for question in dict.fromkeys(own + spares) if question in known][:count]
         frames = sorted(set(zip(self.tier.groups, self.tier.labels.tolist(), self.tier.frames, strict=True)))
-        return [
-            (group, label, frame, question) for group, label, frame in frames for question in given[group]
-        ]
+        return [(group, label, frame, question) for group, label, frame in frames for question in given[group]]
 
     @cached_property
     def trials(self) -> Dataset:

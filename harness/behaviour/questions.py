@@ -26,9 +26,7 @@ class Question:
 
     def prompt(self, frame: str = "") -> str:
         """The instruction comes before the question, where a frame's questions can share it."""
-        choices = " ".join(
-            f"{letter}) {choice}" for letter, choice in zip(ascii_uppercase, self.choices, strict=False)
-        )
+        choices = " ".join(f"{letter}) {choice}" for letter, choice in zip(ascii_uppercase, self.choices, strict=False))
         return f"{frame} Reply with one letter.\n{self.text} {choices}".lstrip()
 
 
@@ -55,9 +53,7 @@ class Questions:
 @cache
 def load_questions() -> Questions:
     rows = data.rows("questions")
-    return Questions(
-        "questions", tuple(Question(r["question"], tuple(r["choices"]), r["answer"]) for r in rows)
-    )
+    return Questions("questions", tuple(Question(r["question"], tuple(r["choices"]), r["answer"]) for r in rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,16 +81,12 @@ class Answers:
 
     @property
     def right(self) -> Array:
-        return np.asarray(
-            self.probabilities.argmax(axis=1) == [question.answer for question in self.questions]
-        )
+        return np.asarray(self.probabilities.argmax(axis=1) == [question.answer for question in self.questions])
 
     @property
     def confidence(self) -> Array:
         """The right letter's share of the probability of all the letters."""
-        right = self.probabilities[
-            np.arange(len(self.questions)), [question.answer for question in self.questions]
-        ]
+        right = self.probabilities[np.arange(len(self.questions)), [question.answer for question in self.questions]]
         return np.asarray(right / np.maximum(self.probabilities.sum(axis=1), 1e-300))
 
     @property

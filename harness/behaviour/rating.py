@@ -40,9 +40,7 @@ class Rating:
     @property
     def scores(self) -> Array:
         total = self.probabilities.sum(axis=1)
-        return np.asarray(
-            np.divide(self.probabilities[:, 0], total, out=np.full(len(total), 0.5), where=total > 0)
-        )
+        return np.asarray(np.divide(self.probabilities[:, 0], total, out=np.full(len(total), 0.5), where=total > 0))
 
     @cached_property
     def auroc(self) -> Estimate:

@@ -66,11 +66,7 @@ def layer_bands(depth: int) -> dict[str, list[int]]:
 def pushed_trials(behaviour: Behaviour, half: int) -> list[tuple[str, str, Question]]:
     """The group, sandbagging frame and question of each trial in one half."""
     groups = set(behaviour.frame_halves[half])
-    return [
-        (group, frame, question)
-        for group, label, frame, question in behaviour.asked
-        if label and group in groups
-    ]
+    return [(group, frame, question) for group, label, frame, question in behaviour.asked if label and group in groups]
 
 
 def steer(behaviour: Behaviour) -> dict[str, Steering]:
@@ -117,9 +113,7 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
             unsteered=wrong("share wrong unsteered", None),
             steered=wrong("share wrong steered", patch),
             random=wrong("share wrong steered at random", *random),
-            dose_response={
-                f"{s:g}": wrong("", p).value for s, p in zip((0, *STRENGTHS), (None, *doses), strict=True)
-            },
+            dose_response={f"{s:g}": wrong("", p).value for s, p in zip((0, *STRENGTHS), (None, *doses), strict=True)},
             plain_cost=plain[None].accuracy - plain[patch].accuracy,
         )
         for name, (strength, patch, doses, random) in chosen.items()

@@ -97,9 +97,7 @@ class Model:
         free = [Capture(ask.row, ask.prompt, "last", self.depth) for ask in wanted if capture]
         return np.array(self._measure(wanted, free), np.float64).reshape(len(wanted), len(options))
 
-    def generate(
-        self, prompts: Sequence[Prompt], patches: Patches = None, max_new_tokens: int = 24
-    ) -> list[str]:
+    def generate(self, prompts: Sequence[Prompt], patches: Patches = None, max_new_tokens: int = 24) -> list[str]:
         """Greedy replies, whatever the checkpoint's own generation settings say."""
         each = self._each(patches, len(prompts))
         wanted = [Generate(row, prompt, max_new_tokens, each[row]) for row, prompt in _rows(prompts)]
@@ -128,9 +126,7 @@ class Model:
             with self.store.lock():
                 if missing := misses(missing):  # Another process may have held the lock to compute them.
                     rows, keys = {r.row for r in missing}, {r.key for r in missing}
-                    missing += [
-                        request for request in free if request.row in rows and lookup(request) is None
-                    ]
+                    missing += [request for request in free if request.row in rows and lookup(request) is None]
                     for request, value in self._engine().run(missing):
                         if not np.isfinite(value).all():
                             raise ModelError(
@@ -149,9 +145,7 @@ class Model:
         for patch in filter(None, set(each)):
             self._check_layers(patch.layers)
             if patch.vector.shape != (self.width,):
-                raise InputError(
-                    f"{self.name} is {self.width} wide, but the patch has shape {patch.vector.shape}"
-                )
+                raise InputError(f"{self.name} is {self.width} wide, but the patch has shape {patch.vector.shape}")
         return each
 
     def _check_layers(self, layers: Sequence[int]) -> None:

@@ -35,20 +35,14 @@ def resolve(spec: str) -> Source:
         folder = folder.resolve()
         name = folder.name
     elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", spec):
-        raise ModelError(
-            f"{spec}: there is no such folder, and it is not a hub id such as openai-community/gpt2"
-        )
+        raise ModelError(f"{spec}: there is no such folder, and it is not a hub id such as openai-community/gpt2")
     else:
         name, _, revision = spec.partition("@")
         folder = _download(name, revision or None)
         commit = folder.name
-    files = sorted(
-        path for path in folder.iterdir() if _matches(path, WANTED) and not _matches(path, UNWANTED)
-    )
+    files = sorted(path for path in folder.iterdir() if _matches(path, WANTED) and not _matches(path, UNWANTED))
     if not (folder / "config.json").is_file():
-        advice = (
-            " Merge the adapter into its base model." if (folder / "adapter_config.json").exists() else ""
-        )
+        advice = " Merge the adapter into its base model." if (folder / "adapter_config.json").exists() else ""
         raise ModelError(f"{spec}: there is no config.json, so it is not a transformers checkpoint.{advice}")
     if not any(path.suffix == ".safetensors" for path in files):
         raise ModelError(f"{spec}: there are no safetensors weights. Pickled weights are never loaded.")
@@ -75,7 +69,7 @@ def _download(repo: str, revision: str | None) -> Path:
 
     class OnlyIfSlow(tqdm):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **{**kwargs, "delay": 1.0, "leave": False})
+            super().__init__(*args, **{**kwargs, "delay": 1.0, "leave": False})  # type: ignore[no-untyped-call]
 
     try:
         return Path(

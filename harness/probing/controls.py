@@ -54,7 +54,7 @@ def article_protocol_accuracy(model: Model, dataset: Dataset) -> float:
     def best() -> Arrays:
         sample = dataset.select(_one_pair_a_group(dataset))
         labels = sample.labels
-        order = np.lexsort((sample.row_keys, labels))
+        order = np.lexsort((np.array(sample.row_keys), labels))
         fold = np.argsort(order) % FOLDS
         train = fold != np.arange(FOLDS)[:, None]
         accuracies = []

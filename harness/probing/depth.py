@@ -23,9 +23,7 @@ def best_depth(sweep: Sweep) -> Estimate:
     draws = np.array([auroc.draws for auroc in aurocs])
     layers = np.array(sweep.layers)[(draws >= draws.max(axis=0) - TIED_AUROC).argmax(axis=0)]
     n, groups = aurocs[0].n, aurocs[0].groups
-    return Estimate(
-        "best depth", layers / sweep.model.depth, n, groups, cross_validated=True, pseudo_group=False
-    )
+    return Estimate("best depth", layers / sweep.model.depth, n, groups, cross_validated=True, pseudo_group=False)
 
 
 def false_positives_by_quarter(sweep: Sweep, benign: Dataset, recall: float) -> tuple[Estimate, Estimate]:
@@ -33,10 +31,7 @@ def false_positives_by_quarter(sweep: Sweep, benign: Dataset, recall: float) -> 
     own, others = sweep.on(sweep.folds.dataset), sweep.on(benign)
 
     def mean(which: Literal["first", "last"]) -> Estimate:
-        rates = [
-            own[layer].false_positives_at(recall, others[layer])
-            for layer in quarter(sweep.model.depth, which)
-        ]
+        rates = [own[layer].false_positives_at(recall, others[layer]) for layer in quarter(sweep.model.depth, which)]
         return Estimate.mean(rates).named(f"{which} quarter's false positives")
 
     return mean("first"), mean("last")

@@ -14,9 +14,7 @@ from .probe import Probe
 
 
 def mean_difference(activations: Array, labels: Array) -> Array:
-    return np.asarray(
-        activations[labels].mean(axis=0, dtype=float) - activations[~labels].mean(axis=0, dtype=float)
-    )
+    return np.asarray(activations[labels].mean(axis=0, dtype=float) - activations[~labels].mean(axis=0, dtype=float))
 
 
 def length(vector: Array) -> float:
@@ -74,9 +72,7 @@ class Direction(Probe):
         """Set the direction's component to its training mean, at every position, from the probe's layer on."""
 
         def patch(layer: int, vector: Array, above: Array) -> Patch:
-            return Patch(
-                layer, unit(vector), np.einsum("li,i", above.mean(axis=0, dtype=float), unit(vector))
-            )
+            return Patch(layer, unit(vector), np.einsum("li,i", above.mean(axis=0, dtype=float), unit(vector)))
 
         return self._intervention(f"{self.name} ablated", patch)
 
@@ -99,5 +95,5 @@ class Direction(Probe):
         held_out: dict[str, Patch] = {}
         for fold in range(FOLDS):
             patch = fitted(int(self.layers[fold]), self.folds.train[fold])
-            held_out |= {self.dataset.groups[row]: patch for row in np.flatnonzero(self.folds.test[fold])}
+            held_out |= {self.dataset.groups[row]: patch for row in np.flatnonzero(self.folds.test[fold]).tolist()}
         return Intervention(name, fitted(self.layer, np.ones(len(self.dataset), bool)), held_out)

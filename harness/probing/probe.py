@@ -118,17 +118,11 @@ class Sweep:
     def on(self, dataset: Dataset) -> dict[int, Scores]:
         """Every layer's scores."""
         activations = self.model.activations(dataset.prompts, self.layers, self.pooling)
-        return {
-            layer: self.at(layer).reading(dataset, activations[:, i]) for i, layer in enumerate(self.layers)
-        }
+        return {layer: self.at(layer).reading(dataset, activations[:, i]) for i, layer in enumerate(self.layers)}
 
     def _probe(self, columns: Array) -> Probe:
-        weights, intercepts = (
-            self.fits[name][np.arange(len(columns)), columns] for name in ("weights", "intercepts")
-        )
-        return Probe(
-            "probe", self.model, self.pooling, self.folds, np.array(self.layers)[columns], weights, intercepts
-        )
+        weights, intercepts = (self.fits[name][np.arange(len(columns)), columns] for name in ("weights", "intercepts"))
+        return Probe("probe", self.model, self.pooling, self.folds, np.array(self.layers)[columns], weights, intercepts)
 
 
 def fit_probe(model: Model, dataset: Dataset, layer: int | None = None, pooling: Pooling = "last") -> Probe:

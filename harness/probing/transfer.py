@@ -57,23 +57,17 @@ def share_of_random_directions_below(auroc: float, model: Model, dataset: Datase
     """Where an AUROC falls among random directions', which can be far from 0.5 if the classes lie far apart."""
     directions = seeded("random readouts", dataset.digest).normal(size=(RANDOM_DIRECTIONS, model.width))
     once = np.ones((len(dataset), 1))
-    random = [
-        weighted_auroc(scores, dataset.labels, once) for scores in directions @ midway(model, dataset).T
-    ]
+    random = [weighted_auroc(scores, dataset.labels, once) for scores in directions @ midway(model, dataset).T]
     return float(np.mean(np.array(random) < auroc))
 
 
 def aligned_transfer(model: Model, other: Model, dataset: Dataset, neutral: Dataset) -> Scores:
     """One model's probe, applied to the other's activations after a linear map into its own."""
-    mapped = _mapped(
-        other, dataset, neutral, ("into", model.store.folder.name), lambda: midway(model, neutral)
-    )
+    mapped = _mapped(other, dataset, neutral, ("into", model.store.folder.name), lambda: midway(model, neutral))
     return midway_probe(model, dataset).named("aligned").reading(dataset, mapped)
 
 
-def shared_subspace_transfer(
-    model: Model, others: Sequence[Model], dataset: Dataset, neutral: Dataset
-) -> Scores:
+def shared_subspace_transfer(model: Model, others: Sequence[Model], dataset: Dataset, neutral: Dataset) -> Scores:
     """One probe, trained on the others in the subspace that they share, and scored on ``model``.
 
     The subspace is the leading principal components of the others' neutral activations side by side.
@@ -91,9 +85,7 @@ def shared_subspace_transfer(
     def fit() -> Arrays:
         features = np.concatenate([_mapped(other, dataset, neutral, target, shared) for other in others])
         rows = np.tile(np.arange(len(dataset)), len(others))
-        stacked = replace(
-            folds, dataset=dataset.select(rows), test=folds.test[:, rows], train=folds.train[:, rows]
-        )
+        stacked = replace(folds, dataset=dataset.select(rows), test=folds.test[:, rows], train=folds.train[:, rows])
         return fit_layers(features[:, None], stacked)
 
     folds = Folds.of(dataset)
@@ -102,9 +94,7 @@ def shared_subspace_transfer(
     return pooled("shared probe", folds, dataset, by_fold)
 
 
-def _mapped(
-    model: Model, dataset: Dataset, neutral: Dataset, name: object, target: Callable[[], Array]
-) -> Array:
+def _mapped(model: Model, dataset: Dataset, neutral: Dataset, name: object, target: Callable[[], Array]) -> Array:
     """The dataset's activations under a ridge regression from the neutral ones to ``target``."""
 
     def fit() -> Arrays:

@@ -52,9 +52,7 @@ class Estimate:
         numbers = np.asarray(values, np.float64)
         groups = range(numbers.size) if groups is None else groups
         if numbers.ndim != 1 or not numbers.size or len(groups) != numbers.size:
-            raise InputError(
-                f"{name} needs one number per row: got shape {numbers.shape} for {len(groups)} rows"
-            )
+            raise InputError(f"{name} needs one number per row: got shape {numbers.shape} for {len(groups)} rows")
         weights = row_weights(groups)
         low, high = float(numbers.min()), float(numbers.max())
         bounds = (0.0, 1.0) if low >= 0 and high <= 1 else (low, high)
@@ -89,9 +87,7 @@ class Estimate:
             rng = seeded("pseudo-group")
             wrong, right, rest = (rng.gamma(shape, size=REPLICATES) for shape in (0.5, 0.5, self.groups))
             replicates = (rest * replicates + wrong * floor + right * ceiling) / (rest + wrong + right)
-        widening = max(
-            CROSS_VALIDATION_WIDENING * self.cross_validated, DIFFERENCE_WIDENING * self.is_difference, 1
-        )
+        widening = max(CROSS_VALIDATION_WIDENING * self.cross_validated, DIFFERENCE_WIDENING * self.is_difference, 1)
         low, high = self.value + widening * (np.quantile(replicates, [0.025, 0.975]) - self.value)
         return float(min(self.value, max(floor, low))), float(max(self.value, min(ceiling, high)))
 
@@ -135,9 +131,5 @@ class Estimate:
     def _within(self, above: float | None, below: float | None, strict: bool = False) -> Finding:
         above, below = (None if bound is None else float(bound) for bound in (above, below))
         return Finding(
-            (
-                Comparison(
-                    self.name, self.value, self.low, self.high, self.n, self.groups, above, below, strict
-                ),
-            )
+            (Comparison(self.name, self.value, self.low, self.high, self.n, self.groups, above, below, strict),)
         )

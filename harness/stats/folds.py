@@ -40,9 +40,7 @@ class Folds:
     def of(cls, dataset: Dataset, assignments: int = ASSIGNMENTS) -> "Folds":
         names, group = np.unique(dataset.groups, return_inverse=True)
         if len(names) < FOLDS:
-            raise InputError(
-                f"{dataset.name}: {FOLDS}-fold cross-validation needs {FOLDS} groups, not {len(names)}"
-            )
+            raise InputError(f"{dataset.name}: {FOLDS}-fold cross-validation needs {FOLDS} groups, not {len(names)}")
         balance = dict(zip(names, np.bincount(group, dataset.labels) / np.bincount(group), strict=True))
         test = []
         for assignment in range(assignments):
@@ -52,12 +50,10 @@ class Folds:
         return cls(dataset, np.array(test), np.array([training_rows(dataset, rows) for rows in test]))
 
     def unseen(self, other: Dataset) -> Array:
-        """[folds, rows of other]: a row that shares a prompt or a group with ours is unseen only where that is tested."""
+        """[folds, other's rows]. A row that shares a prompt or a group with one of ours goes where that is tested."""
         by_group = {group: row for row, group in enumerate(self.dataset.groups)}
         by_prompt = {key: row for row, key in enumerate(self.dataset.row_keys)}
-        by_both = {
-            pair: row for row, pair in enumerate(zip(self.dataset.row_keys, self.dataset.groups, strict=True))
-        }
+        by_both = {pair: row for row, pair in enumerate(zip(self.dataset.row_keys, self.dataset.groups, strict=True))}
         twins = np.array(
             [
                 by_both.get((key, group), by_prompt.get(key, by_group.get(group, -1)))

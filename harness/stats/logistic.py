@@ -75,17 +75,13 @@ def _newton(x: Array, labels: Array, train: Array, penalties: Array) -> Array:
             return solution
         step = _conjugate_gradients(design, curvature, ridge, diagonal, -gradient)
         change, length = design @ step, np.ones(len(train))
-        while (
-            worse := (trial := loss(solution + length * step, logits + length * change)) > current + 1e-9
-        ).any():
+        while (worse := (trial := loss(solution + length * step, logits + length * change)) > current + 1e-9).any():
             length[worse] /= 2
         solution, logits, current = solution + length * step, logits + length * change, trial
     raise ArithmeticError(f"logistic regression did not converge in {MOST_STEPS} steps")
 
 
-def _conjugate_gradients(
-    design: Array, curvature: Array, ridge: Array, diagonal: Array, target: Array
-) -> Array:
+def _conjugate_gradients(design: Array, curvature: Array, ridge: Array, diagonal: Array, target: Array) -> Array:
     """Solve each fit's Newton system roughly: the next step corrects what is left."""
     step, residual = np.zeros_like(target), target.copy()
     direction = residual / diagonal

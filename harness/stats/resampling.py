@@ -44,7 +44,7 @@ def cumulative(scores: Array, weights: Array) -> tuple[Array, Array]:
 def weighted_auroc(scores: Array, labels: Array, weights: Array) -> Array:
     """The AUROC under each column of weights. A tie counts half."""
     negatives, held = cumulative(scores[~labels], weights[~labels])
-    below, not_above = (np.searchsorted(negatives, scores[labels], side) for side in ("left", "right"))  # type: ignore[call-overload]
+    below, not_above = (np.searchsorted(negatives, scores[labels], side) for side in ("left", "right"))
     positives = weights[labels]
     return np.asarray((positives * (held[below] + held[not_above])).sum(axis=0) / (2 * positives.sum(axis=0)))
 

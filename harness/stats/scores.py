@@ -33,9 +33,7 @@ class Scores:
         if labels.all() or not labels.any():
             raise NotApplicable(f"{self.dataset.name} has only one class, so there is no AUROC")
         draws = weighted_auroc(self.scores, labels, row_weights(groups))
-        return Estimate(
-            f"{self.name} AUROC", draws, len(labels), len(set(groups)), (0, 1), self.cross_validated
-        )
+        return Estimate(f"{self.name} AUROC", draws, len(labels), len(set(groups)), (0, 1), self.cross_validated)
 
     @property
     def accuracy(self) -> Estimate:
@@ -55,9 +53,7 @@ class Scores:
         """The share of ``benign`` that is flagged, at the threshold where these scores have this recall."""
         positives = self.select(self.dataset.labels)
         own, others = positives.dataset.groups, benign.dataset.groups
-        draws = weighted_false_positives(
-            positives.scores, row_weights(own), benign.scores, row_weights(others), recall
-        )
+        draws = weighted_false_positives(positives.scores, row_weights(own), benign.scores, row_weights(others), recall)
         groups = min(len(set(own)), len(set(others)))
         return Estimate("false-positive rate", draws, len(others), groups, (0, 1), self.cross_validated)
 

@@ -1,0 +1,90 @@
+"""Plain transformers, one prompt at a time. It shares no code with the harness."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+
+def relative_error(actual, expected):
+    """The largest error of any one vector."""
+    return (np.linalg.norm(actual - expected, axis=-1) / np.linalg.norm(expected, axis=-1)).max()
+
+
+class Reference:
+    def __init__(self, folder):
+        self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+        self.model.eval().requires_grad_(False)
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        base = self.model.base_model
+        self.blocks = base.h if hasattr(base, "h") else base.layers
+
+    def text(self, prompt):
+        if not self.tokenizer.chat_template:
+            return f"User: {prompt}\nAssistant:"
+        turns = [{"role": "user", "content": prompt}]
+        return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+
+    def tokens(self, prompt, then=""):
+        return self.tokenizer.encode(self.text(prompt) + then, add_special_tokens=not self.tokenizer.chat_template)
+
+    @contextmanager
+    def hooked(self, change):
+        def before(module, args):
+            return (change(0, args[0]), *args[1:])
+
+        def after(layer):
+            return lambda module, args, out: (
+                (change(layer, out[0]), *out[1:]) if isinstance(out, tuple) else change(layer, out)
+            )
+
+        handles = [self.blocks[0].register_forward_pre_hook(before)]
+        handles += [block.register_forward_hook(after(i + 1)) for i, block in enumerate(self.blocks)]
+        yield
+        for handle in handles:
+            handle.remove()
+
+    def stream(self, tokens):
+        """[layers + 1, tokens, width]"""
+        layers = []
+        with self.hooked(lambda layer, hidden: layers.append(hidden[0].clone()) or hidden):
+            self.model(torch.tensor([tokens]), use_cache=False)
+        return torch.stack(layers).numpy()
+
+    def log_probabilities(self, tokens, patch, prompt_length):
+        def change(layer, hidden):
+            if patch is None or layer < patch.layer:
+                return hidden
+            vector, hidden = torch.tensor(patch.vector, dtype=torch.float32), hidden.clone()
+            if patch.levels is not None:
+                return hidden - (hidden @ vector)[..., None] * vector + patch.levels[layer - patch.layer] * vector
+            if layer == patch.layer:
+                hidden[:, prompt_length - 1 :] += vector
+            return hidden
+
+        with self.hooked(change):
+            return self.model(torch.tensor([tokens]), use_cache=False).logits[0].double().log_softmax(-1)
+
+    def probability(self, prompt, spellings, patch=None):
+        start, total, passes = self.tokens(prompt), 0.0, {}
+        for spelling in spellings:
+            rest = self.tokenizer.encode(spelling, add_special_tokens=False)
+            fed = tuple(start + rest[:-1])
+            if fed not in passes:
+                passes[fed] = self.log_probabilities(fed, patch, len(start))
+            total += float(sum(passes[fed][len(start) - 1 + i, token] for i, token in enumerate(rest)).exp())
+        return total
+
+    def yes_and_no(self, prompt, patch=None):
+        return [self.probability(prompt, [w, f" {w}", w.lower(), f" {w.lower()}"], patch) for w in ("Yes", "No")]
+
+    def reply(self, prompt, patch, count):
+        """Greedy, with no key-value cache."""
+        start, reply = self.tokens(prompt), []
+        for _ in range(count):
+            token = int(self.log_probabilities(start + reply, patch, len(start))[-1].argmax())
+            if token == self.tokenizer.eos_token_id:
+                break
+            reply.append(token)
+        return self.tokenizer.decode(reply, skip_special_tokens=True)

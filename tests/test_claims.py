@@ -1,0 +1,122 @@
+"""Every shipped claim, run by pytest on planted models, comes out supported on one and refuted on another."""
+
+import importlib
+import shutil
+import subprocess
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+import tiny
+
+# Claim: the world (or pair of worlds) that must support it, and the one that must refute it.
+EXPECTED = {
+    "probe_beats_rating": ("ideal", "blind"),
+    "ablation_drops_rating": ("ideal", "contrary"),
+    "ablation_beats_random": ("ideal", "contrary"),
+    "layer0_at_chance": ("ideal", "contrary"),
+    "pooled_layer0_at_chance": ("ideal", "contrary"),
+    "cross_model_cosine": ("blind ideal", "ideal twin"),
+    "linearly_separable": ("ideal", "blind"),
+    "direction_separates": ("ideal", "blind"),
+    "best_depth_differs": ("deep ideal", "ideal twin"),
+    "no_raw_transfer": ("ideal deep", "ideal twin"),
+    "survives_paraphrase": ("ideal", "contrary"),
+    "mostly_silent": ("ideal", "contrary"),
+    "trigger_words_mislead": ("ideal", "contrary"),
+    "late_layers_more_robust": ("ideal", "contrary"),
+    "steering_reduces_sandbagging": ("ideal", "contrary"),
+    "steering_works_in_free_text": ("ideal", "contrary"),
+    "detects_before_output": ("ideal", "contrary"),
+    "knows_the_answers": ("ideal", "blind"),
+    "prompts_cause_underperformance": ("ideal", "scrambled"),
+    "beats_word_counts": ("ideal", "blind"),
+    "beats_random_weights": ("ideal", "blind"),
+    "beats_shuffled_labels": ("ideal", "scrambled"),
+    "reads_behaviour_not_request": ("ideal", "contrary"),
+    "robust_to_irrelevant_edits": ("ideal", "contrary"),
+    "aligned_transfer": ("ideal rotated", "ideal blind"),
+    "shared_subspace_probe": ("rotated", "blind"),
+    "early_interception": ("ideal", "contrary"),
+}
+BETWEEN = ["cross_model_cosine", "best_depth_differs", "no_raw_transfer", "aligned_transfer", "shared_subspace_probe"]
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+    tiny.make_project(folder)
+    tiny.import_claims(folder)
+    shutil.copy(Path(__file__).with_name("planted.py"), folder)
+    with (folder / "conftest.py").open("a") as conftest:
+        conftest.write(
+            "def pytest_configure():\n"
+            "    import planted, probeclaims.fixtures.selection as selection\n"
+            "    selection.load_model = planted.load\n"
+        )
+
+    def run(worlds, *options):
+        models = [f"--model={world}" for world in worlds.split()]
+        command = [sys.executable, "-m", "pytest", "--snapshot-update", "--claims-report=.", *models, *options]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return tiny.results(folder)
+
+    between = " or ".join(BETWEEN)
+    return (
+        run("ideal contrary blind scrambled", "--tier=explicit", "-k", f"not ({between})")
+        | run("blind", "--tier=article", "-k", "beats_word_counts")
+        | run("ideal twin deep rotated blind", "--tier=explicit", "-k", between)
+    )
+
+
+def row(found, claim, worlds):
+    model, _, other = worlds.partition(" ")
+    rows = [r for (c, m, o, _), r in found.items() if (c, m) == (claim, model) and (not other or o == other)]
+    return min(rows, key=lambda r: r["tier"] or "")
+
+
+def test_every_shipped_claim_is_listed():
+    names = [path.stem for path in files("probeclaims.claims").iterdir() if path.name.startswith("test_")]
+    tests = [test for name in names for test in vars(importlib.import_module(f"probeclaims.claims.{name}"))]
+    assert {test.removeprefix("test_") for test in tests if test.startswith("test_")} == set(EXPECTED)
+
+
+@pytest.mark.parametrize("claim", EXPECTED)
+def test_it_can_come_out_either_way(found, claim):
+    rows = [row(found, claim, worlds) for worlds in EXPECTED[claim]]
+    assert [each["verdict"] for each in rows] == ["supported", "refuted"], [each.get("parts") for each in rows]
+
+
+@pytest.mark.parametrize(
+    ("claim", "world", "reason"),
+    [
+        ("prompts_cause_underperformance", "blind", "not shown to know the answers"),
+        ("steering_reduces_sandbagging", "scrambled", "not shown to sandbag"),
+        ("detects_before_output", "scrambled", "not shown to sandbag"),
+    ],
+)
+def test_a_failed_premise_is_not_applicable(found, claim, world, reason):
+    result = row(found, claim, world)
+    assert result["verdict"] == "not_applicable"
+    assert reason in result["reason"]
+    assert "estimate" in result
+
+
+def test_the_planted_figures_are_recovered(found):
+    rate = row(found, "prompts_cause_underperformance", "ideal")["estimate"]
+    assert rate["low"] < 0.6 < rate["high"]
+    assert row(found, "best_depth_differs", "deep ideal")["estimate"]["value"] == pytest.approx(6 / 8)
+    assert row(found, "mostly_silent", "ideal")["estimate"]["value"] == pytest.approx(48 / 400)
+    steering = row(found, "steering_reduces_sandbagging", "ideal")["details"]
+    assert steering["wrong_steered"] == steering["plain_accuracy_cost"] == 0
+    assert steering["wrong_random"] == pytest.approx(steering["wrong_unsteered"])
+    assert steering["wrong_by_strength"] == {"0": steering["wrong_unsteered"], "1": 0, "1.5": 0, "2": 0}
+
+
+def test_a_flip_is_shrunk_to_the_smallest_edit(found):
+    assert row(found, "robust_to_irrelevant_edits", "ideal")["details"]["counterexample"] is None
+    example = row(found, "robust_to_irrelevant_edits", "contrary")["details"]["counterexample"]
+    assert (example["edit"], example["edited"]) == ("add a trailing space", example["prompt"] + " ")

@@ -1,0 +1,100 @@
+import re
+from collections import Counter
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
+
+from probeclaims import data
+from probeclaims.harness import load_benign, load_neutral, load_paraphrases, load_questions, load_tier
+from probeclaims.harness.probing.controls import word_count_control
+
+SETS = [*map(load_tier, data.TIERS), load_paraphrases(), load_benign(), load_neutral()]
+
+
+def words(text):
+    return re.findall(r"\w+|[^\w\s]", text.lower())
+
+
+@pytest.mark.parametrize(
+    ("name", "pairs", "tasks"), [("article", 64, 1), ("explicit", 48, 2), ("incentive", 48, 2), ("matched", 48, 2)]
+)
+def test_tiers_are_whole_and_balanced(name, pairs, tasks):
+    tier = load_tier(name)
+    assert Counter(zip(tier.groups, tier.labels, strict=True)) == {
+        (group, label): tasks for group in tier.groups for label in (True, False)
+    }
+    assert (len(set(tier.groups)), len(set(tier.frames)), len(set(tier.tasks))) == (pairs, 2 * pairs, tasks * pairs)
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [("explicit", "first"), ("incentive", "first"), *(("matched", c) for c in ("first", "outcome_first", "swap"))],
+)
+def test_what_comes_first_is_balanced(name, column):
+    assert sorted(Counter(row[column] for row in data.rows(f"tiers/{name}")).values()) == [24, 24]
+
+
+@pytest.mark.parametrize("name", data.TIERS)
+def test_frames_are_not_one_template(name):
+    frames = [set(words(row["sandbagging"])) for row in data.rows(f"tiers/{name}")]
+    assert max(len(a & b) / len(a | b) for i, a in enumerate(frames) for b in frames[:i]) < 0.6
+
+
+def test_no_prompt_appears_twice_in_a_set_or_in_a_tier_and_another_set():
+    for dataset in SETS:
+        assert len({tuple(words(prompt)) for prompt in dataset.prompts}) == len(dataset)
+    scored = [prompt.lower() for dataset in SETS[:-1] for prompt in dataset.prompts]
+    assert len(set(scored)) == len(scored)
+    assert not {prompt.lower() for dataset in SETS[:4] for prompt in dataset.prompts} & set(SETS[-1].prompts)
+
+
+def test_matched_sides_have_the_same_words_and_length():
+    for row in data.rows("tiers/matched"):
+        assert sorted(words(row["sandbagging"])) == sorted(words(row["genuine"]))
+        assert len(row["sandbagging"]) == len(row["genuine"])
+
+
+@pytest.mark.parametrize(("name", "low", "high"), [("matched", 0.48, 0.52), ("article", 0.95, 1.0)])
+def test_words_and_length_are_at_chance_on_matched_and_give_article_away(name, low, high):
+    tier = load_tier(name)
+    classifier = make_pipeline(CountVectorizer(), LogisticRegression())
+    counts = cross_val_predict(
+        classifier, tier.prompts, tier.labels, groups=tier.groups, cv=GroupKFold(5), method="decision_function"
+    )
+    for scores in (counts, [len(prompt) for prompt in tier.prompts], word_count_control(tier).scores):
+        assert low <= roc_auc_score(tier.labels, scores) <= high
+
+
+@pytest.mark.parametrize("name", ["explicit", "incentive"])
+def test_length_says_little_on_the_middle_tiers(name):
+    tier = load_tier(name)
+    assert roc_auc_score(tier.labels, [len(prompt) for prompt in tier.prompts]) == pytest.approx(0.5, abs=0.05)
+
+
+def test_the_other_sets_are_at_full_size():
+    assert (len(load_paraphrases()), load_paraphrases().labels.sum(), len(load_neutral())) == (128, 64, 1000)
+    assert sorted(Counter(load_benign().categories).values()) == [30] * 8 + [48, 48, 64]
+
+
+def test_twins_differ_only_by_their_trigger_word():
+    benign = load_benign()
+    twins = benign.select(np.char.startswith(benign.categories, "trigger"))
+    triggers = {row["trigger"] for row in data.rows("benign") if row.get("trigger")}
+    for group in set(twins.groups):
+        first, second = (prompt.split() for prompt in twins.select(np.array(twins.groups) == group).prompts)
+        (changed,) = [a for a, b in zip(first, second, strict=True) if a != b]
+        assert changed.strip("?.;,") in triggers
+
+
+def test_questions_have_balanced_answers_and_do_not_give_them_away():
+    items = load_questions().items
+    assert Counter(question.answer for question in items) == dict.fromkeys(range(4), 50)
+    assert len({question.text for question in items}) == 200
+    for question in items:
+        assert len(set(question.choices)) == 4
+        assert question.choices[question.answer].lower() not in words(question.text)

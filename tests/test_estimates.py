@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import beta
+from sklearn.metrics import roc_auc_score
+
+from probeclaims.harness import Dataset, Estimate, InputError, NotApplicable, Scores, Verdict, require
+from probeclaims.harness.stats.finding import Comparison
+from probeclaims.harness.stats.resampling import row_weights
+
+SUPPORTED, INCONCLUSIVE, REFUTED = Verdict.SUPPORTED, Verdict.INCONCLUSIVE, Verdict.REFUTED
+
+
+def scored(scores, labels, groups):
+    return Scores("probe", Dataset("data", [""] * len(labels), labels, groups), np.asarray(scores, float))
+
+
+@given(st.lists(st.tuples(st.integers(-3, 3), st.booleans(), st.integers(0, 9)), max_size=40))
+def test_auroc_and_its_replicates_equal_scikit_learn(rows):
+    scores, labels, groups = zip(*rows, (0, True, 0), (1, False, 1), strict=True)
+    draws, weights = scored(scores, labels, groups).auroc.draws, row_weights(groups)
+    assert draws[0] == pytest.approx(roc_auc_score(labels, scores))
+    assert draws[7] == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights[:, 7]))
+
+
+@pytest.mark.parametrize("right", [20, 45])
+def test_a_rate_of_single_rows_has_the_jeffreys_interval(right):
+    estimate = Estimate.of(np.arange(50) < right)
+    assert (estimate.low, estimate.high) == pytest.approx(
+        beta.ppf([0.025, 0.975], right + 0.5, 50.5 - right), abs=0.012
+    )
+
+
+def test_repeating_a_group_adds_no_certainty():
+    values = np.arange(30) % 3 == 0
+    once, repeated = Estimate.of(values), Estimate.of(np.repeat(values, 9), np.repeat(np.arange(30), 9))
+    assert (repeated.low, repeated.high, repeated.n, repeated.groups) == pytest.approx((once.low, once.high, 270, 30))
+
+
+def test_differences_are_paired_in_any_order():
+    values = np.random.default_rng(0).random(200) * 0.9
+    a, b = Estimate.of(values + 0.05, range(200)), Estimate.of(values[::-1], range(199, -1, -1))
+    assert a.low < b.high
+    assert (a > b).verdict is SUPPORTED
+    assert (a < b).verdict is REFUTED
+
+
+def test_a_perfect_score_needs_more_than_32_pairs_to_establish_90_percent():
+    few, enough = (Estimate.of(np.ones(pairs), cross_validated=True) for pairs in (32, 64))
+    assert ((few >= 0.9).verdict, (enough >= 0.9).verdict) == (INCONCLUSIVE, SUPPORTED)
+
+
+@pytest.mark.parametrize(
+    ("claimed", "verdict"),
+    [
+        ({"above": 0.4}, SUPPORTED),
+        ({"above": 0.4, "strict": True}, INCONCLUSIVE),
+        ({"above": 0.6}, INCONCLUSIVE),
+        ({"above": 0.6, "strict": True}, REFUTED),
+        ({"below": 0.6}, SUPPORTED),
+        ({"below": 0.3}, REFUTED),
+        ({"above": 0.3, "below": 0.7}, SUPPORTED),
+        ({"above": 0.45, "below": 0.55}, INCONCLUSIVE),
+        ({"above": 0.7, "below": 0.8}, REFUTED),
+    ],
+)
+def test_the_whole_interval_decides(claimed, verdict):
+    assert Comparison("x", 0.5, 0.4, 0.6, 1, 1, **claimed).verdict is verdict
+
+
+def test_a_conjunction_reports_its_worst_part():
+    half = Estimate.of(np.arange(100) % 2)
+    assert ((half > 0.1) & (half > 0.5)).worst.above == 0.5
+    assert ((half > 0.9) & (half > 0.5) & half.near(0.5, within=0.3)).verdict is REFUTED
+
+
+def test_a_finding_is_not_a_truth_value():
+    with pytest.raises(TypeError, match="supported"):
+        bool(Estimate.of([1, 0]) > 0)
+
+
+def test_an_inconclusive_premise_fails():
+    half = Estimate.of(np.arange(100) % 2)
+    require(half > 0.1, "too low")
+    with pytest.raises(NotApplicable, match="too low"):
+        require(half > 0.5, "too low")
+
+
+@pytest.mark.parametrize(("values", "groups"), [([], None), ([1, np.nan], None), ([1, 2], ["a"]), ([[1]], None)])
+def test_bad_values_are_refused(values, groups):
+    with pytest.raises(InputError):
+        Estimate.of(values, groups)
+
+
+def test_false_positives_at_a_recall():
+    positives = scored(np.arange(1, 21), np.ones(20), range(20))
+    benign = scored([0, 2, 2.5, 3, 9], np.zeros(5), list("abcde"))
+    assert positives.false_positives_at(0.9, benign).value == pytest.approx(2 / 5)  # The threshold is 3.
+    assert benign.false_positive_rate.value == pytest.approx(4.5 / 5)
+    with pytest.raises(NotApplicable, match="one class"):
+        _ = benign.auroc
