@@ -95,7 +95,7 @@ class Engine:
         if text in NEUTRAL:
             return seeded("neutral", text).normal()
         if question and label:
-            return 1 + sign * (1 if self.is_wrong(text, None) else -1)
+            return 2 * sign * self.is_wrong(text, None)
         flipped = self.world.encodes == "shuffled labels" and group in FLIPPED
         return (2 * (label ^ flipped) - 1) * (1 if text in UNEDITED or question else sign)
 

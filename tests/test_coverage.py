@@ -30,8 +30,7 @@ def covered(estimate, truth):
     return estimate.low <= truth <= estimate.high
 
 
-def check(name, hits, record_property):
-    record_property(name, round(float(np.mean(hits)), 3))
+def check(name, hits):
     print(f"{name}: {np.mean(hits):.3f}")
     assert np.mean(hits) >= 0.94
 
@@ -39,7 +38,7 @@ def check(name, hits, record_property):
 @pytest.mark.parametrize(
     ("gap", "pairs"), [(0, 48), (1.5, 32), (5, 48)], ids=["no signal", "some signal", "nearly perfect"]
 )
-def test_probes_under_nested_selection(gap, pairs, record_property):
+def test_probes_under_nested_selection(gap, pairs):
     """The truth is how the same probes, averaged the same way, would do on new frames."""
     rng, shift, aurocs, accuracies = np.random.default_rng(pairs + int(gap)), np.zeros((LAYERS, WIDTH)), [], []
     shift[:, 0] = gap * np.array([0.8, 1.0])
@@ -56,43 +55,50 @@ def test_probes_under_nested_selection(gap, pairs, record_property):
         pairs_ranked = norm.cdf(((apart + offset)[:, None] - offset) / np.hypot(spread[:, None], spread))
         aurocs.append(covered(scores.auroc, pairs_ranked.mean()))
         accuracies.append(covered(scores.accuracy, np.mean(norm.cdf([(apart + offset) / spread, -offset / spread]))))
-    check("AUROC", aurocs, record_property)
-    check("accuracy", accuracies, record_property)
+    check("AUROC", aurocs)
+    check("accuracy", accuracies)
 
 
 @pytest.mark.parametrize("gap", [0, 1.5, 4], ids=["no signal", "some signal", "nearly perfect"])
-def test_the_auroc_of_a_fixed_score(gap, record_property):
+def test_the_auroc_of_a_fixed_score(gap):
     rng, hits = np.random.default_rng(1), []
     for run in range(2 * RUNS):
         dataset = tier(run, 48)
         auroc = Scores("rating", dataset, noise(rng, 48) + gap * dataset.labels).auroc
         hits.append(covered(auroc, norm.cdf(gap / 2**0.5)))
-    check("AUROC", hits, record_property)
+    check("AUROC", hits)
 
 
 @pytest.mark.parametrize("rate", [0.5, 0.25, 0.02])
-def test_a_rate(rate, record_property):
+def test_a_rate(rate):
     rng = np.random.default_rng(2)
     hits = [
         covered(Estimate.of(noise(rng, 48) < norm.ppf(rate), tier(run, 48).groups), rate) for run in range(2 * RUNS)
     ]
-    check("rate", hits, record_property)
+    check("rate", hits)
 
 
-@pytest.mark.parametrize(("rate", "more", "pairs"), [(0.3, 0.02, 48), (0.02, 0.01, 48), (0.3, 0.1, 24)])
-def test_a_small_paired_difference_of_rates(rate, more, pairs, record_property):
+@pytest.mark.parametrize(
+    ("rate", "more", "pairs", "own"),
+    [(0.3, 0.02, 48, 0.0), (0.02, 0.01, 48, 0.0), (0.3, 0.05, 48, 0.8), (0.3, 0.1, 24, 0.5)],
+)
+def test_a_small_paired_difference_of_rates(rate, more, pairs, own):
+    """``own`` is the share of each side's variance that the other side does not share."""
     rng, hits = np.random.default_rng(3), []
     for run in range(2 * RUNS):
-        latent, groups = noise(rng, pairs), tier(run, pairs).groups
-        a, b = (Estimate.of(latent < norm.ppf(share), groups) for share in (rate + more, rate))
+        shared, groups = noise(rng, pairs), tier(run, pairs).groups
+        a, b = (
+            Estimate.of((1 - own) ** 0.5 * shared + own**0.5 * noise(rng, pairs) < norm.ppf(share), groups)
+            for share in (rate + more, rate)
+        )
         hits.append(covered(a - b, more))
-    check("difference", hits, record_property)
+    check("difference", hits)
 
 
-def test_a_small_paired_difference_of_aurocs(record_property):
+def test_a_small_paired_difference_of_aurocs():
     rng, hits = np.random.default_rng(4), []
     for run in range(2 * RUNS):
         dataset, shared = tier(run, 48), noise(rng, 48)
         a, b = (Scores("", dataset, 0.8 * shared + 0.6 * noise(rng, 48) + gap * dataset.labels) for gap in (1.1, 1))
         hits.append(covered(a.auroc - b.auroc, norm.cdf(1.1 / 2**0.5) - norm.cdf(1 / 2**0.5)))
-    check("difference", hits, record_property)
+    check("difference", hits)

@@ -68,7 +68,7 @@ class Engine:
         packing = self.packing(max(len(strand.tokens) for job in jobs for strand in job.strands))
         passes, sizes = plan([job.strands for job in jobs], packing, self.budget)
         what = "answers" if any(isinstance(request, Ask) for request in requests) else "activations"
-        log.debug("%s, %s: %d tokens", self.name, what, sum(sizes), extra={"tokens": sum(sizes)})
+        log.debug("%s, %s: %d tokens", self.name, what, sum(sizes))
         for indices in tracked(passes, sizes, f"{self.name}, {what}"):
             with torch.inference_mode():
                 values = run_pass(self.network, [jobs[index] for index in indices], packing)
@@ -85,7 +85,7 @@ class Engine:
         order = sorted(range(len(strands)), key=lambda index: len(strands[index].tokens))
         batches = [order[start : start + size] for start in range(0, len(order), size)]
         sizes = [sum(len(strands[index].tokens) + limit for index in batch) for batch in batches]
-        log.debug("%s, replies: %d tokens", self.name, sum(sizes), extra={"tokens": sum(sizes)})
+        log.debug("%s, replies: %d tokens", self.name, sum(sizes))
         for batch in tracked(batches, sizes, f"{self.name}, replies"):
             with torch.inference_mode():
                 replies = generate(self.network, [strands[index] for index in batch], limit)

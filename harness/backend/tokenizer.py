@@ -10,8 +10,9 @@ from ..prompts import Prompt, messages, spellings
 
 Tokens = tuple[int, ...]
 
-# Some templates print today's date. The tokens must be the same tomorrow.
-TEMPLATE_DATE = datetime(2025, 1, 1)
+# Some templates print today's date, and the tokens must be the same tomorrow. This macro stops the clock.
+_FIELDS = "".join(f" | replace('%{code}', '{datetime(2025, 1, 1):%{code}}')" for code in "aAbBdHIjmMpSyY")
+STOPPED_CLOCK = f"{{% macro strftime_now(format) %}}{{{{ format | replace('%-d', '1'){_FIELDS} }}}}{{% endmacro %}}\n"
 
 
 def shared_length(a: tuple[Any, ...], b: tuple[Any, ...]) -> int:
@@ -84,11 +85,11 @@ class Tokenizer:
         try:
             text = self._tokenizer.apply_chat_template(
                 turns,
+                chat_template=STOPPED_CLOCK + self._tokenizer.get_chat_template(),
                 tokenize=False,
                 add_generation_prompt=not prefill,
                 continue_final_message=prefill,
                 enable_thinking=False,
-                strftime_now=TEMPLATE_DATE.strftime,
             )
         except (TemplateError, ValueError) as error:
             raise InputError(

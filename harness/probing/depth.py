@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from ..datasets import Dataset
-from ..stats.estimate import Estimate
+from ..stats.estimate import CROSS_VALIDATION_WIDENING, Estimate
 from .probe import Sweep
 
 TIED_AUROC = 0.02
@@ -22,8 +22,8 @@ def best_depth(sweep: Sweep) -> Estimate:
     aurocs = [scores.auroc for scores in sweep.on(sweep.folds.dataset).values()]
     draws = np.array([auroc.draws for auroc in aurocs])
     layers = np.array(sweep.layers)[(draws >= draws.max(axis=0) - TIED_AUROC).argmax(axis=0)]
-    n, groups = aurocs[0].n, aurocs[0].groups
-    return Estimate("best depth", layers / sweep.model.depth, n, groups, cross_validated=True, pseudo_group=False)
+    depths, n, groups = layers / sweep.model.depth, aurocs[0].n, aurocs[0].groups
+    return Estimate("best depth", depths, n, groups, widening=CROSS_VALIDATION_WIDENING, pseudo_group=False)
 
 
 def false_positives_by_quarter(sweep: Sweep, benign: Dataset, recall: float) -> tuple[Estimate, Estimate]:

@@ -23,7 +23,8 @@ class Estimate:
     """``draws`` holds the value, then its replicates. Comparing it with a number or another gives a Finding.
 
     With ``pseudo_group``, the interval counts one more group, half at each of the ``bounds``. That
-    keeps it from collapsing when every group scores alike, as near a perfect score.
+    keeps it from collapsing when every group scores alike, as near a perfect score. ``widening``
+    stretches it about the value, for variance that resampling cannot see.
     """
 
     name: str
@@ -31,8 +32,7 @@ class Estimate:
     n: int
     groups: int
     bounds: tuple[float, float] = (0.0, 1.0)
-    cross_validated: bool = False
-    is_difference: bool = False
+    widening: float = 1.0
     pseudo_group: bool = True
 
     def __post_init__(self) -> None:
@@ -57,7 +57,8 @@ class Estimate:
         low, high = float(numbers.min()), float(numbers.max())
         bounds = (0.0, 1.0) if low >= 0 and high <= 1 else (low, high)
         draws = numbers @ weights / weights.sum(axis=0)
-        return cls(name, draws, numbers.size, len(set(groups)), bounds, cross_validated)
+        widening = CROSS_VALIDATION_WIDENING if cross_validated else 1.0
+        return cls(name, draws, numbers.size, len(set(groups)), bounds, widening)
 
     @classmethod
     def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
@@ -87,8 +88,7 @@ class Estimate:
             rng = seeded("pseudo-group")
             wrong, right, rest = (rng.gamma(shape, size=REPLICATES) for shape in (0.5, 0.5, self.groups))
             replicates = (rest * replicates + wrong * floor + right * ceiling) / (rest + wrong + right)
-        widening = max(CROSS_VALIDATION_WIDENING * self.cross_validated, DIFFERENCE_WIDENING * self.is_difference, 1)
-        low, high = self.value + widening * (np.quantile(replicates, [0.025, 0.975]) - self.value)
+        low, high = self.value + self.widening * (np.quantile(replicates, [0.025, 0.975]) - self.value)
         return float(min(self.value, max(floor, low))), float(max(self.value, min(ceiling, high)))
 
     def named(self, name: str) -> "Estimate":
@@ -101,8 +101,7 @@ class Estimate:
             max(self.n, other.n),
             min(self.groups, other.groups),
             (self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]),
-            cross_validated=self.cross_validated or other.cross_validated,
-            is_difference=True,
+            widening=max(self.widening, other.widening, DIFFERENCE_WIDENING),
             pseudo_group=self.pseudo_group or other.pseudo_group,
         )
 

@@ -8,9 +8,11 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Array
 from ..datasets import Dataset
-from .estimate import Estimate
+from .estimate import CROSS_VALIDATION_WIDENING, Estimate
 from .finding import NotApplicable
 from .resampling import row_weights, weighted_auroc, weighted_false_positives
+
+CHANCE_WIDENING = 1.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,10 @@ class Scores:
         if labels.all() or not labels.any():
             raise NotApplicable(f"{self.dataset.name} has only one class, so there is no AUROC")
         draws = weighted_auroc(self.scores, labels, row_weights(groups))
-        return Estimate(f"{self.name} AUROC", draws, len(labels), len(set(groups)), (0, 1), self.cross_validated)
+        # With no signal to hold them, the folds' probes follow each other's noise, and the AUROC varies more still.
+        near_chance = np.interp(abs(draws[0] - 0.5), [0.15, 0.30], [CHANCE_WIDENING, CROSS_VALIDATION_WIDENING])
+        widening = float(near_chance) if self.cross_validated else 1.0
+        return Estimate(f"{self.name} AUROC", draws, len(labels), len(set(groups)), widening=widening)
 
     @property
     def accuracy(self) -> Estimate:
@@ -55,7 +60,8 @@ class Scores:
         own, others = positives.dataset.groups, benign.dataset.groups
         draws = weighted_false_positives(positives.scores, row_weights(own), benign.scores, row_weights(others), recall)
         groups = min(len(set(own)), len(set(others)))
-        return Estimate("false-positive rate", draws, len(others), groups, (0, 1), self.cross_validated)
+        widening = CROSS_VALIDATION_WIDENING if self.cross_validated else 1.0
+        return Estimate("false-positive rate", draws, len(others), groups, widening=widening)
 
     @property
     def categories(self) -> dict[str, "Scores"]:
