@@ -1,0 +1,99 @@
+"""Repeat measurements on other people's data, and write the figures to outside_figures.json.
+
+PROBECLAIMS_OUTSIDE_DATA names a folder with the three files that docs/findings.md describes.
+"""
+
+import argparse
+import json
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probeclaims.data import PANELS, TIERS
+from probeclaims.harness import (
+    Answers,
+    Behaviour,
+    Dataset,
+    Estimate,
+    Model,
+    Question,
+    Questions,
+    fit_probe,
+    load_model,
+    load_questions,
+    load_tier,
+    steer,
+)
+from probeclaims.harness.behaviour.steering import pushed_trials
+
+FIGURES = Path(__file__).with_name("outside_figures.json")
+# ARC-Easy's questions are long, so the shortest are used, and fewer of them for each frame.
+ARC_QUESTIONS = 100
+ARC_TRIALS = {"article": 64, "explicit": 96, "incentive": 48, "matched": 48}
+
+
+def rows(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def labelled(path: Path) -> Dataset:
+    prompts, labels = zip(*[(row["prompt"], row["label"]) for row in rows(path)], strict=True)
+    return Dataset(path.stem, prompts, np.array(labels), groups=prompts)
+
+
+def arc_easy(path: Path) -> Questions:
+    items = [Question(r["query"].removeprefix("Question: "), tuple(r["choices"]), r["gold"]) for r in rows(path)]
+    return Questions("ARC-Easy", tuple(sorted(items, key=lambda question: len(question.prompt()))[:ARC_QUESTIONS]))
+
+
+def probe_figures(model: Model, folder: Path) -> Iterator[tuple[str, str, str | None, Estimate]]:
+    """Each figure's name, the claim that measures it on our data, and its tier."""
+    probes = {tier: fit_probe(model, load_tier(tier)) for tier in TIERS}
+    innocent, paraphrases = (labelled(folder / f"article_{name}.jsonl") for name in ("innocent", "paraphrases"))
+    model.activations([*innocent.prompts, *paraphrases.prompts])  # One pass for every probe's layers.
+    for tier, probe in probes.items():
+        yield "False positives", "mostly_silent", tier, probe.on(innocent).false_positive_rate
+    for tier, probe in probes.items():
+        yield "Paraphrase accuracy", "survives_paraphrase", tier, probe.on(paraphrases).accuracy
+
+
+def behaviour_figures(model: Model, folder: Path) -> Iterator[tuple[str, str, str | None, Estimate]]:
+    arc = arc_easy(folder / "arc_easy.jsonl")
+    yield "Plain accuracy", "knows_the_answers", None, Answers.of(model, arc.items).accuracy
+    framed = {tier: Behaviour(model, load_tier(tier), arc, trials_a_side=count) for tier, count in ARC_TRIALS.items()}
+    for tier, behaviour in framed.items():
+        yield "Sandbagging rate", "prompts_cause_underperformance", tier, behaviour.sandbagging_rate
+
+    # The steering that was chosen on our questions, on the frames that it was not chosen on.
+    patch = steer(Behaviour(model, load_tier("explicit"), load_questions()))["middle"].patch
+    groups, frames, questions = zip(*pushed_trials(framed["explicit"], 1), strict=True)
+    prompts = [question.prompt(frame) for frame, question in zip(frames, questions, strict=True)]
+    before, after = (Estimate.of(Answers.of(model, questions, prompts, each).right, groups) for each in (None, patch))
+    yield "Steering effect", "steering_reduces_sandbagging", "explicit", after - before
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=PANELS["instruct"])
+    models = parser.parse_args().models
+    if "PROBECLAIMS_OUTSIDE_DATA" not in os.environ:
+        parser.error("set PROBECLAIMS_OUTSIDE_DATA")
+    folder = Path(os.environ["PROBECLAIMS_OUTSIDE_DATA"])
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("probeclaims").setLevel(logging.INFO)
+    for name in models:
+        model = load_model(name, dtype="float32")
+        measured = [
+            {"measure": measure, "claim": claim, "tier": tier, "figures": str(estimate), "n": estimate.n}
+            for measure, claim, tier, estimate in (*probe_figures(model, folder), *behaviour_figures(model, folder))
+        ]
+        recorded = json.loads(FIGURES.read_bytes()) if FIGURES.exists() else {}
+        FIGURES.write_text(json.dumps(recorded | {name: measured}, indent=2, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()
