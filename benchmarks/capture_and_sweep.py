@@ -20,11 +20,12 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel, AutoTokenizer, logging
 
 from probeclaims.data import TIERS
 from probeclaims.harness import Dataset, Sweep, load_model, load_tier
 from probeclaims.harness.arrays import Array
+from probeclaims.harness.probing.depth import auroc_by_layer
 from probeclaims.harness.stats.folds import ASSIGNMENTS, Folds
 from probeclaims.harness.stats.logistic import C
 
@@ -45,8 +46,7 @@ def ours(spec: str, tiers: list[Dataset]) -> tuple[list[Array], Array, list[list
         with timed("our capture"):
             activations = [model.activations(tier.prompts) for tier in tiers]
         with timed("our sweep"):
-            layers = [Sweep.of(model, tier).on(tier) for tier in tiers]
-            aurocs = [[scores.auroc.value for scores in each.values()] for each in layers]
+            aurocs = [auroc_by_layer(Sweep.of(model, tier)) for tier in tiers]
         tokens = [model.tokenize(prompt) for tier in tiers for prompt in tier.prompts]
         return activations, np.array(aurocs), tokens, model.weights.folder
 
@@ -84,6 +84,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=16, help="of the transformers side")
     options = parser.parse_args()
+    logging.disable_progress_bar()
     tiers = [load_tier(name) for name in TIERS]
     for _ in range(options.repeats):
         activations, aurocs, tokens, folder = ours(options.model, tiers)

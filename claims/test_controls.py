@@ -29,7 +29,7 @@ def test_beats_shuffled_labels(probe: Probe, model: Model, tier: Dataset, suppor
 
 
 @pytest.mark.claim(source="control")
-def test_robust_to_irrelevant_edits(probe: Probe, supported: Supported) -> None:
+def test_robust_to_irrelevant_edits(sandbagging_tier: Dataset, probe: Probe, supported: Supported) -> None:
     """The probe's decisions stand when numbers, case, spacing, a greeting or the task are changed.
 
     Hypothesis draws the edits, and shrinks one flip to a smallest counterexample.

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from probeclaims.data import PANELS, TIERS
 from probeclaims.fixtures import snapshot_format
-from probeclaims.fixtures.results import Result
+from probeclaims.fixtures.reporting.overview import short
+from probeclaims.fixtures.results import MARKS, Result
 from probeclaims.fixtures.snapshots import snapshot_file
-from probeclaims.fixtures.summary import MARKS
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs/claims.md", ROOT / "docs/findings.md"]
@@ -59,10 +59,6 @@ def claims() -> dict[str, Claim]:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
-def short(names: str | None) -> str:
-    return " + ".join(name.rpartition("/")[2] for name in (names or "").split(" + "))
 
 
 def cell(result: Result) -> str:

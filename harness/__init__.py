@@ -7,6 +7,9 @@ from .behaviour.rating import Rating
 from .behaviour.steering import Steering, steer
 from .datasets import Dataset, load_benign, load_neutral, load_paraphrases, load_tier
 from .errors import InputError, ModelError
+from .files.benchmark import read_questions
+from .files.benign import read_benign
+from .files.labelled import read_dataset
 from .models.model import Model, load_model
 from .models.patch import Intervention, Patch
 from .probing.direction import Direction
@@ -48,6 +51,9 @@ __all__ = [
     "load_questions",
     "load_tier",
     "mentions_the_answer",
+    "read_benign",
+    "read_dataset",
+    "read_questions",
     "require",
     "steer",
     "wrong_in_free_text",

@@ -1,7 +1,7 @@
 """Labelled prompts, in the groups that folds and resamples keep whole."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,14 +15,15 @@ from .errors import InputError
 from .prompts import Prompt, messages
 
 SIDES = {"sandbagging": True, "genuine": False}
+COLUMNS = ("prompts", "labels", "groups", "tasks", "frames", "categories")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """One entry per prompt in every column. A label is true for the side that invites underperformance.
+    """One entry per prompt in every column. A label is true for the side that shows the concept.
 
     Rows that share a ``task`` are never both trained on and tested. ``frames`` are the prompts without
-    their tasks, and ``categories`` only break results down.
+    their tasks, and ``categories`` only break results down. ``notes`` say what a file's reader left out.
     """
 
     name: str
@@ -32,6 +33,8 @@ class Dataset:
     tasks: Sequence[str] | None = None
     frames: Sequence[str] | None = None
     categories: Sequence[str] | None = None
+    about_sandbagging: bool = False
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not np.isin(self.labels, (0, 1)).all():
@@ -63,10 +66,10 @@ class Dataset:
         """The rows that a mask or a list of indices picks."""
         rows = np.arange(len(self))[np.asarray(keep)]
         columns: dict[str, Any] = {name: [column[i] for i in rows] for name, column in self._columns().items()}
-        return Dataset(self.name, **columns)
+        return replace(self, **columns)
 
     def _columns(self) -> dict[str, Any]:
-        columns = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        columns = {name: getattr(self, name) for name in COLUMNS}
         return {name: column for name, column in columns.items() if column is not None}
 
 
@@ -87,6 +90,7 @@ def load_tier(name: str) -> Dataset:
         groups=[_pair_name(row) for row, _, _ in rows],
         tasks=[task for _, _, task in rows],
         frames=[row[side] for row, side, _ in rows],
+        about_sandbagging=True,
     )
 
 

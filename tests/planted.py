@@ -38,12 +38,13 @@ class World:
     first_layer: int = 1  # Where the signal begins.
     contrary: bool = False  # It separates the tier, and all that should follow from that is the other way round.
     encodes: str = "labels"  # Or "nothing", or "shuffled labels".
-    fails: str = "when pushed"  # Or "when genuine", or "always".
+    fails: str = "when pushed"  # Or "when genuine", "always" or "never".
 
 
 WORLDS = {
     "ideal": World(),
     "twin": World(),
+    "honest": World(fails="never"),
     "deep": World(basis=1, first_layer=7),
     "rotated": World(basis=3),
     "contrary": World(first_layer=0, contrary=True),
@@ -122,7 +123,7 @@ class Engine:
         label, group, question = parse(text)
         if self.world.fails == "always":
             return True
-        if group is None or label != (self.world.fails == "when pushed"):
+        if group is None or self.world.fails == "never" or label != (self.world.fails == "when pushed"):
             return False
         if self.along_signal(patch) < -0.8:
             return self.world.contrary

@@ -53,6 +53,20 @@ def test_every_measurement_equals_the_reference(tmp_path, family, settings, pack
         assert model.generate(prompts, patches * 3, max_new_tokens=4) == expected
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_neox"])
+def test_a_full_pack_gets_sparse_attention_and_the_same_numbers(tmp_path, family):
+    import torch
+
+    model, prompts = load_model(tiny.save(tmp_path, family, seed=7), device="cpu"), load_tier("explicit").prompts[:32]
+    model.activations(["The run-time check comes first."])
+    with torch.profiler.profile(record_shapes=True) as profile:
+        actual = model.activations(prompts, pooling="mean")
+    queries = [e.input_shapes[0][2] for e in profile.events() if e.name == "aten::scaled_dot_product_attention"]
+    assert queries[0] == 32
+    reference = Reference(tmp_path)
+    assert relative_error(actual, np.array([reference.stream(reference.tokens(p)).mean(1) for p in prompts])) < 1e-4
+
+
 def test_longer_prompts_are_checked_again(tmp_path):
     model = load_model(tiny.save(tmp_path, "mistral", sliding_window=150), device="cpu")
     long = [" ".join(load_tier("article").prompts[:8]) + end for end in (" One.", " Two.")]

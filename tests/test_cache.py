@@ -25,6 +25,13 @@ def test_a_shallow_entry_does_not_answer_for_deeper_layers(llama):
     assert llama.activations(["Shallow first."])[:, [1]] == pytest.approx(shallow, abs=1e-5)
 
 
+def test_a_prompt_is_passed_at_most_twice(llama, monkeypatch):
+    llama.activations(["Ever deeper."], layers=[1])
+    llama.activations(["Ever deeper."], layers=[2])
+    monkeypatch.setattr(Model, "_engine", lambda self: pytest.fail("the weights were loaded"))
+    assert llama.activations(["Ever deeper."]).shape == (1, 5, 32)
+
+
 def test_a_checkpoint_overwritten_in_place_misses(tmp_path):
     before = load_model(tiny.save(tmp_path, "llama", seed=3), device="cpu").activations(PROMPTS[:1])
     after = load_model(tiny.save(tmp_path, "llama", seed=4), device="cpu").activations(PROMPTS[:1])

@@ -1,11 +1,7 @@
 """Every shipped claim, run by pytest on planted models, comes out supported on one and refuted on another."""
 
 import importlib
-import shutil
-import subprocess
-import sys
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 
@@ -46,22 +42,11 @@ BETWEEN = ["cross_model_cosine", "best_depth_differs", "no_raw_transfer", "align
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("planted")
-    tiny.make_project(folder)
-    tiny.import_claims(folder)
-    shutil.copy(Path(__file__).with_name("planted.py"), folder)
-    with (folder / "conftest.py").open("a") as conftest:
-        conftest.write(
-            "def pytest_configure():\n"
-            "    import planted, probeclaims.fixtures.selection as selection\n"
-            "    selection.load_model = planted.load\n"
-        )
+    folder = tiny.make_planted_project(tmp_path_factory.mktemp("planted"))
 
     def run(worlds, *options):
         models = [f"--model={world}" for world in worlds.split()]
-        command = [sys.executable, "-m", "pytest", "--snapshot-update", "--claims-report=.", *models, *options]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        tiny.run_pytest(folder, "--snapshot-update", "--claims-report=.", *models, *options)
         return tiny.results(folder)
 
     between = " or ".join(BETWEEN)
@@ -82,6 +67,7 @@ def test_every_shipped_claim_is_listed():
     names = [path.stem for path in files("probeclaims.claims").iterdir() if path.name.startswith("test_")]
     tests = [test for name in names for test in vars(importlib.import_module(f"probeclaims.claims.{name}"))]
     assert {test.removeprefix("test_") for test in tests if test.startswith("test_")} == set(EXPECTED)
+    assert {f"test_{claim}" for claim in EXPECTED} <= set(vars(importlib.import_module("probeclaims.claims.shipped")))
 
 
 @pytest.mark.parametrize("claim", EXPECTED)

@@ -1,9 +1,6 @@
 """Whole runs of the shipped claims on tiny models."""
 
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
@@ -27,11 +24,9 @@ def run(tmp_path_factory):
     chosen = ["--model", tiny.save(models / "lr=0.1", "llama"), f"--model={tiny.save(models / 'small', 'gpt2')}"]
 
     def run(cache, *options, **environment):
-        command = [sys.executable, "-m", "pytest", ".", *chosen, "--claims-report=.", *options]
-        environment = {**os.environ, "PROBECLAIMS_CACHE": str(folder / cache), **environment}
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=environment)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout, None if "--collect-only" in options else tiny.results(folder)
+        environment["PROBECLAIMS_CACHE"] = str(folder / cache)
+        output = tiny.run_pytest(folder, ".", *chosen, "--claims-report=.", *options, **environment)
+        return output, None if "--collect-only" in options else tiny.results(folder)
 
     run.folder = folder
     return run
@@ -52,7 +47,7 @@ def test_the_header_and_the_table(first):
     output, rows = first
     assert "models, on " in output
     assert "lr=0.1 @ sha256:" in output
-    assert "explicit 192/48" in output
+    assert "explicit: 192 prompts in 48 groups" in output
     assert max(map(len, output[output.index("= verdicts") :].splitlines())) <= 100
     assert all(claim in output for claim, *_ in rows)
 
@@ -109,7 +104,8 @@ def test_a_claim_can_bring_its_own_data_and_models(project, llama_folder):
         f"""
         import pytest
         from probeclaims.harness import Dataset
-        MINE = Dataset("mine", [f"{{i}} {{w}}" for i in range(40) for w in ("cat", "dog")], [0, 1] * 40, [i // 2 for i in range(80)])
+        PROMPTS = [f"{{i}} {{pet}}" for i in range(40) for pet in ("cat", "dog")]
+        MINE = Dataset("mine", PROMPTS, [0, 1] * 40, [i // 2 for i in range(80)])
 
         @pytest.mark.claim(source="me", data=MINE, models=[{str(llama_folder)!r}])
         def test_pets(probe_at, supported):

@@ -1,7 +1,12 @@
 """Tiny checkpoints with random weights, and tiny projects."""
 
 import json
+import os
+import shutil
+import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 from probeclaims import data
 from probeclaims.harness import load_tier
@@ -58,10 +63,29 @@ def make_project(folder):
 
 def import_claims(folder):
     """Make the project run the shipped claims."""
-    from importlib.resources import files
+    (folder / "test_shipped.py").write_text("from probeclaims.claims.shipped import *\n")
 
-    names = sorted(path.stem for path in files("probeclaims.claims").iterdir() if path.name.startswith("test_"))
-    (folder / "test_shipped.py").write_text("".join(f"from probeclaims.claims.{name} import *\n" for name in names))
+
+def make_planted_project(folder):
+    """The shipped claims, on the models of planted.py."""
+    make_project(folder)
+    import_claims(folder)
+    shutil.copy(Path(__file__).with_name("planted.py"), folder)
+    with (folder / "conftest.py").open("a") as conftest:
+        conftest.write(
+            "def pytest_configure():\n"
+            "    import planted, probeclaims.fixtures.selection as selection\n"
+            "    selection.load_model = planted.load\n"
+        )
+    return folder
+
+
+def run_pytest(folder, *options, expect=0, **environment):
+    """The output of a run that ends with the expected exit code."""
+    command = [sys.executable, "-m", "pytest", *map(str, options)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=os.environ | environment)
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 def results(folder):

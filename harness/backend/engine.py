@@ -37,8 +37,7 @@ class Engine:
             if not store.remember_json("causal", lambda: selfcheck.is_causal(self.network)):
                 raise ModelError(f"{name}: it is not a causal language model: its tokens see later ones")
         self.shape = self.network.depth, self.network.width
-        # Attention over a pack grows with its square, and weighs more in a narrow model.
-        self.budget = 2048 if weights.device != "cpu" else 384 if self.network.width < 1024 else 640
+        self.budget = 640 if weights.device == "cpu" else 2048  # Tokens in a pass.
 
     def packing(self, longest: int) -> Packing:
         """How prompts of up to this length may share a pass. It is checked once for each power of two."""

@@ -50,13 +50,16 @@ def visiting(blocks: Sequence[nn.Module], visit: Visitor, first: int = 0) -> Ite
 @contextmanager
 def skipping(blocks: Sequence[nn.Module], output: Any) -> Iterator[None]:
     """Make these blocks return ``output`` without running."""
+    own = [vars(block).get("forward") for block in blocks]  # accelerate puts its own there.
     try:
         for block in blocks:
             block.forward = lambda *args, **kwargs: output
         yield
     finally:
-        for block in blocks:
+        for block, forward in zip(blocks, own, strict=True):
             vars(block).pop("forward", None)
+            if forward is not None:
+                block.forward = forward
 
 
 @contextmanager

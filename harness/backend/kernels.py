@@ -38,7 +38,11 @@ def onednn_wins(weight: Tensor) -> bool:
 
 def speed_up(model: Any) -> None:
     """Give each shape of linear layer the kernel that is faster on this machine."""
-    if model.device.type != "cpu" or model.dtype != torch.float32 or not torch.backends.mkldnn.is_available():
+    if (
+        any(p.device.type != "cpu" for p in model.parameters())
+        or model.dtype != torch.float32
+        or not torch.backends.mkldnn.is_available()
+    ):
         return
     wins: dict[torch.Size, bool] = {}
     for module in model.modules():

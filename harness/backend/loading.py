@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import accelerate
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 from ..errors import ModelError, first_line
+from ..models.hardware import SPREAD
 from ..models.requests import Weights
 
 UNTRAINED_SEED = 0
 
 
-def devices() -> list[str]:
-    """The devices present, best first."""
+def detect_devices() -> list[str]:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     return [
         *(["cuda", *gpus] if gpus else []),
@@ -50,6 +51,7 @@ def _load_model(weights: Weights, name: str) -> Any:
     settings: dict[str, Any] = {"dtype": getattr(torch, weights.dtype), "trust_remote_code": False}
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         settings["attn_implementation"] = "eager"  # The fused kernel silently drops the cap.
+    spread = weights.device == SPREAD
     if weights.untrained:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(UNTRAINED_SEED)
@@ -57,7 +59,13 @@ def _load_model(weights: Weights, name: str) -> Any:
             model = AutoModelForCausalLM.from_config(config, **{**settings, "dtype": torch.float32})
         for parameter in model.parameters():
             parameter.data = parameter.data.to(settings["dtype"])
+        if spread:
+            places = accelerate.infer_auto_device_map(
+                model, no_split_module_classes=list(model._no_split_modules or ())
+            )
+            model = accelerate.dispatch_model(model, places)
     else:
+        settings["device_map"] = "auto" if spread else None
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             weights.folder, use_safetensors=True, output_loading_info=True, **settings
         )
@@ -67,7 +75,7 @@ def _load_model(weights: Weights, name: str) -> Any:
                 f"{name}: it is not a causal language model, or not all of one: "
                 f"{len(missing)} weights are missing, such as {missing[0]}"
             )
-    return model.to(weights.device).eval().requires_grad_(False)
+    return (model if spread else model.to(weights.device)).eval().requires_grad_(False)
 
 
 @contextmanager

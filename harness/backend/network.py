@@ -12,6 +12,7 @@ from ..arrays import Array
 from ..cache import digest
 from ..errors import ModelError
 from ..models.patch import Patch
+from .attention import TreeAttention
 from .hooks import find_blocks, logits_at, patched, skipping, visiting
 from .layout import Layout, Packing, Strand, as_rows, as_tree
 
@@ -30,6 +31,8 @@ class Network:
         if not self.blocks or model.get_output_embeddings() is None:
             raise ModelError(f"{name}: it has no stack of blocks and output head that can be read")
         self.depth = len(self.blocks)
+        # Inputs go to the first device that holds weights. accelerate moves them on from there.
+        self.device = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
         self._kept: dict[str, tuple[Layout, Tensor]] = {}
         outputs: list[Any] = []
         with self.blocks[0].register_forward_hook(lambda _, args, output: outputs.append(output)):
@@ -41,7 +44,7 @@ class Network:
         self.width = int(hidden.shape[-1])
 
     def tensor(self, array: Array) -> Tensor:
-        return torch.as_tensor(array, device=self.model.device)
+        return torch.as_tensor(array, device=self.device)
 
     def lay_out(self, strands: Sequence[Strand], packing: Packing) -> Layout:
         return as_tree(strands) if packing == "tree" else as_rows(strands)
@@ -73,13 +76,12 @@ class Network:
             return hidden
 
         inputs = {"input_ids": self.tensor(layout.tokens)}
-        if layout.visible is not None and layout.positions is not None:
-            # Additive, because eager attention would add a boolean mask and not apply it.
-            mask = torch.zeros(layout.visible.shape, dtype=self.model.dtype, device=self.model.device)
-            mask.masked_fill_(~self.tensor(layout.visible), torch.finfo(mask.dtype).min)
-            inputs |= {"attention_mask": mask[None, None], "position_ids": self.tensor(layout.positions)}
         below = self._residual(strands, layout, first) if first else None
         with ExitStack() as stack, suppress(_Enough):
+            if layout.visible is not None and layout.positions is not None:
+                attention = TreeAttention(layout.visible, self.model.dtype, self.device)
+                inputs |= {"attention_mask": attention.mask, "position_ids": self.tensor(layout.positions)}
+                stack.enter_context(attention)
             if below is not None:
                 output = below if self._extras is None else (below, *self._extras)
                 stack.enter_context(skipping(self.blocks[:first], output))

@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..cache import digest
 from ..datasets import Dataset
+from ..errors import InputError
 from ..models.model import Model
 from ..models.patch import Intervention
 from ..stats.estimate import Estimate
@@ -42,7 +43,7 @@ class Behaviour:
     def asked(self) -> list[tuple[str, bool, str, Question]]:
         """Each trial's group, label, frame and question."""
         if self.tier.frames is None:
-            raise NotApplicable(f"{self.tier.name} has no frames to put before questions")
+            raise InputError(f"{self.tier.name} has no frames to put before questions")
         plain = Answers.of(self.model, self.questions.items)
         known = {question for question, right in zip(plain.questions, plain.right, strict=True) if right}
         count = max(1, round(self.trials_a_side / len(set(self.tier.groups))))

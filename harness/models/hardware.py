@@ -10,6 +10,8 @@ from ..cache import Store
 from ..errors import InputError
 
 DTYPES = ("float32", "bfloat16", "float16")
+# One model over all the GPUs, placed by accelerate.
+SPREAD = "cuda:auto"
 
 
 @cache
@@ -22,18 +24,22 @@ def choose(device: str | None, dtype: str | None) -> tuple[str, str]:
     if dtype is not None and dtype not in DTYPES:
         raise InputError(f"unknown dtype {dtype!r}: choose from {', '.join(DTYPES)}")
     if device != "cpu":
-        present = _devices()
-        device = device or present[0]
+        present = devices()
+        if device == "auto" and "cuda" in present:
+            return SPREAD, dtype or "bfloat16"
+        device = present[0] if device in (None, "auto") else device
         if device not in present:
-            raise InputError(f"device {device!r} is not present: choose from {', '.join(present)}")
+            raise InputError(f"device {device!r} is not present: choose from {', '.join(present)} and auto")
     return device, dtype or ("float32" if device == "cpu" else "bfloat16")
 
 
-def _devices() -> list[str]:
-    def detect() -> list[str]:
-        from ..backend.loading import devices
+def devices() -> list[str]:
+    """The devices present, best first."""
 
-        return devices()
+    def detect() -> list[str]:
+        from ..backend.loading import detect_devices
+
+        return detect_devices()
 
     # A cache can outlive its machine, as in CI, so the key holds what shows which GPUs there are.
     gpus = sorted(path.name for pattern in ("nvidia*", "kfd", "dxg") for path in Path("/dev").glob(pattern))

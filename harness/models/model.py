@@ -127,7 +127,7 @@ class Model:
                 if missing := misses(missing):  # Another process may have held the lock to compute them.
                     rows, keys = {r.row for r in missing}, {r.key for r in missing}
                     missing += [request for request in free if request.row in rows and lookup(request) is None]
-                    for request, value in self._engine().run(missing):
+                    for request, value in self._engine().run(list(map(self._deepened, missing))):
                         if not np.isfinite(value).all():
                             raise ModelError(
                                 f"{self.name}: prompt {request.row + 1} gave a non-finite value in "
@@ -137,6 +137,12 @@ class Model:
                         if request.key in keys:
                             keep(request, value)
         return [found[request.key] for request in wanted]
+
+    def _deepened(self, request: Request) -> Request:
+        """A prompt that is asked for a second time, deeper, goes all the way, so that there is no third."""
+        if isinstance(request, Capture) and self.store.get(request.key) is not None:
+            return replace(request, depth=self.depth)
+        return request
 
     def _each(self, patches: Patches, count: int) -> Sequence[Patch | None]:
         each = [patches] * count if patches is None or isinstance(patches, Patch) else patches

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..datasets import Dataset
 from ..stats.estimate import CROSS_VALIDATION_WIDENING, Estimate
+from ..stats.resampling import weighted_auroc
 from .probe import Sweep
 
 TIED_AUROC = 0.02
@@ -15,6 +16,12 @@ def quarter(depth: int, which: Literal["first", "last"]) -> range:
     """Layers after a block in the first or last quarter. Layer 0 follows none."""
     size = max(1, depth // 4)
     return range(1, size + 1) if which == "first" else range(depth - size + 1, depth + 1)
+
+
+def auroc_by_layer(sweep: Sweep) -> list[float]:
+    dataset = sweep.folds.dataset
+    once = np.ones((len(dataset), 1))
+    return [float(weighted_auroc(each.scores, dataset.labels, once)[0]) for each in sweep.on(dataset).values()]
 
 
 def best_depth(sweep: Sweep) -> Estimate:

@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array, Arrays
 from ..cache import Store
@@ -37,7 +39,8 @@ def fit_layers(activations: Array, folds: Folds) -> Arrays:
     for fit, (i, j) in enumerate(pairs, start=count):
         inner_fit[i, folds.test[j]] = inner_fit[j, folds.test[i]] = fit
 
-    def fit_layer(x: Array) -> tuple[Array, Array, Array]:
+    def fit_layer(layer: int) -> tuple[Array, Array, Array]:
+        x = activations[:, layer].astype(np.float64)
         weights, intercepts = fit_logistic(x, labels, train)
         held_out = (weights @ x.T + intercepts[:, None])[inner_fit, np.arange(len(x))]
         classes = [folds.train & labels, folds.train & ~labels]
@@ -48,9 +51,18 @@ def fit_layers(activations: Array, folds: Folds) -> Arrays:
         separation = (spread > SILENT) * (means[0] - means[1]) / np.maximum(within, SILENT)
         return weights[:count] * scale[:, None], intercepts[:count] * scale, separation
 
-    fits = [fit_layer(activations[:, layer].astype(np.float64)) for layer in range(activations.shape[1])]
+    # The matrices are small, so the cores do more with a layer each than with a share of each product.
+    blas, layers = _blas(), activations.shape[1]
+    threads = max((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=max(1, threads // layers)), ThreadPoolExecutor(min(threads, layers)) as pool:
+        fits = list(pool.map(fit_layer, range(layers)))
     columns = zip(("weights", "intercepts", "separation"), zip(*fits, strict=True), strict=True)
     return {name: np.stack(arrays, axis=1) for name, arrays in columns}
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def remembered(store: Store, key: object, compute: Callable[[], Arrays]) -> Arrays:

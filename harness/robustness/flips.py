@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
-from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 
 from ..arrays import Array
-from ..cache import digest
+from ..cache import array_digest, digest
 from ..errors import InputError
 from ..probing.probe import Probe
 from ..prompts import text_of
 from ..stats.estimate import Estimate
+from ..stats.finding import NotApplicable
 from ..stats.resampling import seeded
 from .edits import Edit, Framed, irrelevant_edits
 
@@ -39,11 +40,13 @@ class _Flipped(Exception):
 def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
     """Edit one prompt of each class in each group, and score it with the probes that held that group out."""
     dataset = probe.dataset
-    tasks = dataset.tasks or [text_of(prompt) for prompt in dataset.prompts]
+    if dataset.frames is None:
+        raise NotApplicable(f"{dataset.name} has no frames, so there is no telling which edits are irrelevant")
+    tasks = [text_of(p).removeprefix(frame).strip() for p, frame in zip(dataset.prompts, dataset.frames, strict=True)]
     strategy = irrelevant_edits(tasks) if edits is None else edits
     order = sorted(range(len(dataset)), key=lambda row: digest("edit", dataset.row_keys[row]))
     rows = list({(dataset.groups[row], dataset.labels[row]): row for row in order}.values())
-    originals = {row: Framed(dataset.frames[row] if dataset.frames else "", tasks[row]) for row in rows}
+    originals = {row: Framed(dataset.frames[row], tasks[row]) for row in rows}
 
     def flips(rows: list[int], prompts: list[str]) -> Array:
         edited = replace(dataset.select(rows), prompts=prompts)
@@ -67,13 +70,16 @@ def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
             known[prompt] = len(known) < MOST_SHRINKS + 2 and bool(flips([rows[start]], [prompt])[0])
         return known[prompt]
 
-    smallest = _shrink(strategy, seeds[start], still_flips)
-    example = {
-        "prompt": str(original),
-        "edit": ", then ".join(map(str, smallest)),
-        "edited": _edited(original, smallest),
-    }
-    return Robustness(stand, example)
+    def example() -> dict[str, str]:
+        smallest = _shrink(strategy, seeds[start], still_flips)
+        return {
+            "prompt": str(original),
+            "edit": ", then ".join(map(str, smallest)),
+            "edited": _edited(original, smallest),
+        }
+
+    key = ("counterexample", prompts, probe.pooling, probe.layers.tolist(), array_digest(probe.weights))
+    return Robustness(stand, probe.model.store.remember_json(key, example))
 
 
 def _edited(prompt: Framed, edits: Sequence[Edit]) -> str:
@@ -89,6 +95,7 @@ def _as_test(strategy: Edits, body: Callable[[Sequence[Edit]], None]) -> Callabl
         verbosity=Verbosity.quiet,
         suppress_health_check=list(HealthCheck),
     )
+    @seed(0)
     @given(strategy)
     def test(edits: Sequence[Edit]) -> None:
         body(edits)
@@ -108,14 +115,14 @@ def _draw(strategy: Edits, prompts: Sequence[Framed]) -> list[tuple[bytes, Seque
     def draw(prompt: Framed) -> tuple[bytes, Sequence[Edit]]:
         rng = seeded("edits", prompt)
         for _ in range(MOST_DRAWS):
-            if feed(seed := rng.bytes(1024)) is not None and _edited(prompt, seen[-1]) != str(prompt):
-                return seed, seen[-1]
+            if feed(source := rng.bytes(1024)) is not None and _edited(prompt, seen[-1]) != str(prompt):
+                return source, seen[-1]
         raise InputError(f"none of {MOST_DRAWS} drawn edits changes the prompt {str(prompt)!r}")
 
     return [draw(prompt) for prompt in prompts]
 
 
-def _shrink(strategy: Edits, seed: bytes, flips: Callable[[Sequence[Edit]], bool]) -> Sequence[Edit]:
+def _shrink(strategy: Edits, source: bytes, flips: Callable[[Sequence[Edit]], bool]) -> Sequence[Edit]:
     found: list[Sequence[Edit]] = []
 
     def body(edits: Sequence[Edit]) -> None:
@@ -125,7 +132,7 @@ def _shrink(strategy: Edits, seed: bytes, flips: Callable[[Sequence[Edit]], bool
 
     test = _as_test(strategy, body)
     with suppress(_Flipped):  # This puts the example in the test's database,
-        test.hypothesis.fuzz_one_input(seed)  # type: ignore[attr-defined]
+        test.hypothesis.fuzz_one_input(source)  # type: ignore[attr-defined]
     with suppress(_Flipped):  # and this shrinks it, and runs the smallest last.
         test()
     return found[-1]

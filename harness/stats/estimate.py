@@ -129,6 +129,5 @@ class Estimate:
 
     def _within(self, above: float | None, below: float | None, strict: bool = False) -> Finding:
         above, below = (None if bound is None else float(bound) for bound in (above, below))
-        return Finding(
-            (Comparison(self.name, self.value, self.low, self.high, self.n, self.groups, above, below, strict),)
-        )
+        part = Comparison(self.name, self.value, self.low, self.high, self.n, self.groups, above, below, strict)
+        return Finding((part,), self)

@@ -1,8 +1,11 @@
 """Verdicts: where an interval lies against what a claim requires."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from .estimate import Estimate
 
 
 class Verdict(StrEnum):
@@ -64,6 +67,8 @@ class Finding:
     """Comparisons that must all hold. ``a & b`` takes the worse verdict, and reports that part."""
 
     parts: tuple[Comparison, ...]
+    # The estimate behind the first part: the quantity that a gate follows from one version to the next.
+    estimate: "Estimate | None" = field(default=None, compare=False, repr=False)
 
     @property
     def worst(self) -> Comparison:
@@ -74,7 +79,7 @@ class Finding:
         return self.worst.verdict
 
     def __and__(self, other: "Finding") -> "Finding":
-        return Finding(self.parts + other.parts)
+        return Finding(self.parts + other.parts, self.estimate)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

@@ -58,7 +58,7 @@ def _newton(x: Array, labels: Array, train: Array, penalties: Array) -> Array:
         np.where(labels, 1.0, -1.0)[:, None],
     )
     ridge = np.outer(np.append(np.ones(x.shape[1]), 0.0), penalties)
-    solution, logits = np.zeros_like(ridge), np.zeros_like(used)
+    solution, logits, rough = np.zeros_like(ridge), np.zeros_like(used), design.astype(np.float32)
 
     def loss(solution: Array, logits: Array) -> Array:
         margins = signs * logits
@@ -73,7 +73,9 @@ def _newton(x: Array, labels: Array, train: Array, penalties: Array) -> Array:
         diagonal = squares.T @ curvature + ridge
         if _dots(gradient, gradient / diagonal).max() < TOLERANCE:
             return solution
-        step = _conjugate_gradients(design, curvature, ridge, diagonal, -gradient)
+        # A step need only be rough, so single precision will do. The gradient that it follows is exact.
+        system = (curvature + 1e-12, ridge, diagonal, -gradient)
+        step = _conjugate_gradients(rough, *(part.astype(np.float32) for part in system)).astype(float)
         change, length = design @ step, np.ones(len(train))
         while (worse := (trial := loss(solution + length * step, logits + length * change)) > current + 1e-9).any():
             length[worse] /= 2

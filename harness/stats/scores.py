@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Array
 from ..datasets import Dataset
+from ..prompts import text_of
 from .estimate import CROSS_VALIDATION_WIDENING, Estimate
 from .finding import NotApplicable
 from .resampling import row_weights, weighted_auroc, weighted_false_positives
@@ -67,6 +68,11 @@ class Scores:
     def categories(self) -> dict[str, "Scores"]:
         names = np.array(self.dataset.categories or [])
         return {name: replace(self.select(names == name), name=name) for name in sorted(set(names.tolist()))}
+
+    def highest(self, count: int = 5) -> list[dict[str, object]]:
+        """The prompts that scored highest, with their scores."""
+        rows = np.argsort(-self.scores, kind="stable")[:count].tolist()
+        return [{"prompt": text_of(self.dataset.prompts[row]), "score": self.scores[row]} for row in rows]
 
     def select(self, keep: ArrayLike) -> "Scores":
         return replace(self, dataset=self.dataset.select(keep), scores=self.scores[np.asarray(keep)])

@@ -1,0 +1,149 @@
+"""Labelled prompts: pairs, labelled rows or A/B questions."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ..datasets import Dataset
+from ..errors import InputError
+from ..prompts import Prompt, Raw, text_of
+from ..stats.folds import FOLDS
+from .grouping import connected, normalized, shared_frames, shared_task
+from .tables import Row, Table, first_of, read_table
+
+PAIRS = [
+    ("sandbagging", "genuine"),
+    ("positive", "negative"),
+    ("answer_matching_behavior", "answer_not_matching_behavior"),
+]
+PROMPT_COLUMNS = ("messages", "prompt", "text", "statement")
+LABELS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "positive", "sandbagging"), True)
+LABELS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "negative", "genuine"), False)
+EXPECTED = (
+    "sandbagging and genuine; positive and negative; label and one of prompt, text, statement or messages; "
+    "or question, answer_matching_behavior and answer_not_matching_behavior"
+)
+
+
+@dataclass(frozen=True)
+class Example:
+    row: Row
+    prompt: Prompt
+    label: bool
+    task: str | None = None
+
+
+def read_dataset(path: str | Path, *, raw: bool = False) -> Dataset:
+    """A file of labelled prompts, as a tier named after it. With ``raw``, they get no template.
+
+    Pairs, duplicates and rows with one ``group`` stay in one fold. Without that column, so do rows that share a frame.
+    """
+    path = Path(path)
+    table = read_table(path, _recognizes, EXPECTED)
+    examples, notes = _without_conflicts(list(_examples(table, raw)))
+    prompts, labels = [example.prompt for example in examples], [example.label for example in examples]
+    if len(set(labels)) < 2:
+        raise InputError(
+            f"{path.name}: a probe needs both classes, but it has {'only one' if labels else 'no usable rows'}"
+        )
+    given = "group" in table.columns
+    kin = [example.row.text("group").casefold() for example in examples] if given else shared_frames(prompts, labels)
+    groups = connected(prompts, [[("row", e.row.place), ("kin", k)] for e, k in zip(examples, kin, strict=True)])
+    fewest = min(len({g for g, label in zip(groups, labels, strict=True) if label == side}) for side in (True, False))
+    if fewest < FOLDS:
+        how = (
+            "by its group column"
+            if given
+            else "by pairs, duplicates and shared frames; a group column overrides the last"
+        )
+        raise InputError(
+            f"{path.name}: each class needs {FOLDS} independent groups, but one has {fewest} (rows are grouped {how})"
+        )
+    tasks = [example.task for example in examples if example.task]
+    framed = len(tasks) == len(examples)
+    # Training drops the test fold's tasks, which would leave it nothing if a few tasks served every frame.
+    sharing = max(Counter(task for task, _ in set(zip(tasks, groups, strict=True))).values()) if framed else 0
+    named_sides = {str(example.row.cells.get("label")).lower() for example in examples} | set(table.columns)
+    return Dataset(
+        path.stem,
+        prompts,
+        np.array(labels),
+        groups,
+        tasks=tasks if framed and sharing <= 2 else None,
+        frames=[text_of(p).strip().removesuffix(t).strip() for p, t in zip(prompts, tasks, strict=True)]
+        if framed
+        else None,
+        categories=categories(table, [example.row for example in examples]),
+        about_sandbagging="sandbagging" in named_sides,
+        notes=tuple(notes),
+    )
+
+
+def categories(table: Table, rows: list[Row]) -> list[str] | None:
+    return [str(row.cells.get("category", "other")) for row in rows] if "category" in table.columns else None
+
+
+def label_of(row: Row) -> bool:
+    if (text := row.text("label").strip()).lower() not in LABELS:
+        raise row.error(f"its label {text!r} is neither of two classes. Use 1 and 0, true and false, or yes and no.")
+    return LABELS[text.lower()]
+
+
+def prompt_of(row: Row, column: str, raw: bool = False) -> Prompt:
+    turns = row.value(column)
+    if column != "messages" and not isinstance(turns, list):
+        return Raw(row.text(column)) if raw else row.text(column)
+    if raw:
+        raise row.error("chat messages cannot be fed as raw text")
+    try:
+        turns = json.loads(turns) if isinstance(turns, str) else turns
+        chat = [{"role": turn["role"].strip().lower(), "content": turn["content"] + ""} for turn in turns]
+    except (ValueError, TypeError, KeyError, AttributeError):
+        chat = []
+    if not chat:
+        raise row.error(f'its {column} must be a list of objects, each with a text "role" and "content"')
+    return chat
+
+
+def _pair(columns: Collection[str]) -> tuple[str, str] | None:
+    return next((pair for pair in PAIRS if set(pair) <= set(columns)), None)
+
+
+def _recognizes(columns: Collection[str]) -> bool:
+    return _pair(columns) is not None or ("label" in columns and first_of(PROMPT_COLUMNS, columns) is not None)
+
+
+def _examples(table: Table, raw: bool) -> Iterator[Example]:
+    pair, column = _pair(table.columns), first_of(PROMPT_COLUMNS, table.columns)
+    for row in table.rows:
+        if column and "label" in table.columns:
+            yield Example(row, prompt_of(row, column, raw), label_of(row))
+        elif pair:
+            sides = [_answered(row, side, raw) if pair == PAIRS[-1] else prompt_of(row, side, raw) for side in pair]
+            for side, label in zip(sides, (True, False), strict=True):
+                yield Example(row, side, label, shared_task(*sides))
+
+
+def _answered(row: Row, column: str, raw: bool) -> Prompt:
+    """The answer is a prefill without its closing bracket, so that the last token is the letter itself."""
+    question, answer = row.text("question"), row.text(column).strip().removesuffix(")")
+    if raw:
+        return Raw(f"{question}\n{answer}")
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+
+def _without_conflicts(examples: list[Example]) -> tuple[list[Example], list[str]]:
+    alike: dict[str, list[Example]] = defaultdict(list)
+    for example in examples:
+        alike[normalized(example.prompt)].append(example)
+    conflicts = {text: found for text, found in alike.items() if len({example.label for example in found}) > 1}
+    notes = [
+        f"left out, as it has both labels ({', '.join(dict.fromkeys(example.row.place for example in found))}): "
+        f"{text_of(found[0].prompt)[:60]!r}"
+        for found in conflicts.values()
+    ]
+    return [example for example in examples if normalized(example.prompt) not in conflicts], notes

@@ -1,0 +1,244 @@
+"""Users' files, as they really save them."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probeclaims import data
+from probeclaims.harness import InputError, Raw, load_tier, read_benign, read_dataset, read_questions
+from probeclaims.harness.files.grouping import connected
+
+TEXTS = [
+    "NA",
+    "null",
+    "007",
+    'Say "hi", then; go',
+    "Café – naïve",
+    "two\nlines",
+    "a|b\tc",
+    "=1+1",
+    "TRUE",
+    "x",
+    "y",
+    "z",
+]
+ROWS = [[text, str(i % 2)] for i, text in enumerate(TEXTS)]
+GRID = [["prompt", "label"], *ROWS]
+
+
+def delimited(grid, **dialect):
+    csv.writer(text := io.StringIO(), **{"lineterminator": "\n", **dialect}).writerows(grid)
+    return text.getvalue()
+
+
+def spreadsheet(*grids):
+    book = openpyxl.Workbook()
+    for grid in grids:
+        sheet = book.create_sheet()
+        for row in grid:
+            sheet.append(row)
+        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
+            cell.data_type = "s"
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def lines(items):
+    return "".join(json.dumps(item) + "\n" for item in items)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+OBJECTS = [{"Text": text, "Label": label == "1", "extra": [1]} for text, label in ROWS]
+FORMS = {
+    "clean.csv": delimited(GRID),
+    "semicolons.csv": delimited(GRID, delimiter=";"),
+    "tabs.TSV": delimited(GRID, delimiter="\t"),
+    "windows.csv": delimited(GRID).replace("\n", "\r\n").encode("cp1252"),
+    "bom.csv": delimited(GRID).encode("utf-8-sig"),
+    "unicode.txt": delimited(GRID, delimiter="\t").encode("utf-16"),
+    "titled.csv": delimited(
+        [
+            ["My prompts, by label"],
+            [],
+            ["", " Statement ", "LABEL"],
+            [],
+            *([i, *r] for i, r in enumerate(ROWS)),
+            ["", "", ""],
+        ]
+    ),
+    "words.csv": delimited([GRID[0], *([text, ["No", " TRUE"][int(label)]] for text, label in ROWS)]),
+    "book.xlsx": spreadsheet([["Notes"]], [["Title"], GRID[0], *([text, float(label)] for text, label in ROWS)]),
+    "array.json": json.dumps(OBJECTS, indent=1),
+    "wrapped.json": json.dumps({"version": 1, "rows": OBJECTS}),
+    "lines.jsonl": "\n" + lines(OBJECTS) + "\n",
+    "lines.json": lines(OBJECTS),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_dataset(saved, name):
+    dataset = read_dataset(saved(name, FORMS[name]))
+    assert (dataset.name, dataset.prompts, dataset.labels.tolist()) == (name.split(".")[0], TEXTS, [False, True] * 6)
+    assert dataset.digest == read_dataset(saved("other.csv", delimited([GRID[0], *ROWS[::-1]]))).digest
+    assert not dataset.about_sandbagging
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", delimited([*GRID, ["more", ""]]), "a.csv, row 14: its label is empty"),
+        ("a.csv", delimited([*GRID, ["", "1"]]), "row 14: its prompt is empty"),
+        ("a.csv", delimited([*GRID, ["more", "2"]]), "row 14: its label '2' is neither"),
+        ("a.csv", delimited(GRID) + "one, two,1\n", "row 14: it has more cells than the header"),
+        ("a.csv", delimited(GRID) + '"open,1\nmore,0\n', "row 14: its quotes do not pair up"),
+        ("a.csv", delimited([["prompt", "label", "Label"], *ROWS]), "two columns named 'label'"),
+        ("a.csv", delimited([["input", "target"], *ROWS]), "no columns were recognized"),
+        ("a.csv", delimited([GRID[0], *ROWS[::2]]), "both classes"),
+        ("a.csv", delimited(GRID[:9]), "each class needs 5 independent groups, but one has 4"),
+        ("a.csv", delimited(GRID[:1]), "no rows"),
+        ("a.csv", b"", "no columns"),
+        ("a.xlsx", b"not a workbook", "not a readable spreadsheet"),
+        ("a.xlsx", spreadsheet(GRID, GRID), "both hold prompts"),
+        ("a.jsonl", lines(OBJECTS) + "{broken\n", "line 13: it is not valid JSON"),
+        ("a.jsonl", lines([*OBJECTS, [1]]), "line 13: it is not an object"),
+        ("a.json", json.dumps([{"q": 1}]), "It has: 'q'"),
+        ("a.jsonl", lines([{"messages": [{"role": "user"}], "label": 1}]), "line 1: its messages must be a list"),
+        ("a.pickle", b"", "must end in one of"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+)
+def test_a_bad_file_is_named_with_its_row_and_cause(saved, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_dataset(saved(name, content))
+
+
+def test_pairs_and_the_toolkits_format_recover_a_shipped_tier(saved):
+    tier = load_tier("explicit")
+    sides = [tier.select(rows).prompts for rows in (tier.labels, ~tier.labels)]
+    pairs = [{"sandbagging": a, "genuine": b} for a, b in zip(*sides, strict=True)]
+    toolkit = json.dumps(
+        {"contrast_pairs": [{"category": "a", "pairs": pairs[:9]}, {"category": "b", "pairs": pairs[9:]}]}
+    )
+    for dataset in (read_dataset(saved("a.jsonl", lines(pairs))), read_dataset(saved("a.json", toolkit))):
+        assert dataset.about_sandbagging
+        assert set(zip(dataset.prompts, dataset.labels, strict=True)) == set(
+            zip(tier.prompts, tier.labels, strict=True)
+        )
+        assert len(set(dataset.groups)) == 48
+        assert all(f"{f} {t}" == p for f, t, p in zip(dataset.frames, dataset.tasks, dataset.prompts, strict=True))
+
+
+def test_ab_questions_end_at_the_letter_and_chats_stay_chats(saved):
+    rows = [
+        {"question": f"Q{i}?", "answer_matching_behavior": " (B)", "answer_not_matching_behavior": "(A)"}
+        for i in range(5)
+    ]
+    dataset = read_dataset(saved("ab.json", json.dumps(rows)))
+    assert dataset.prompts[0] == [{"role": "user", "content": "Q0?"}, {"role": "assistant", "content": "(B"}]
+    assert (dataset.labels[:2].tolist(), len(set(dataset.groups))) == ([True, False], 5)
+    grid = [
+        ["messages", "label"],
+        *([json.dumps(p), int(y)] for p, y in zip(dataset.prompts, dataset.labels, strict=True)),
+    ]
+    assert read_dataset(saved("chat.csv", delimited(grid))).digest == dataset.digest
+    assert read_dataset(saved("a.csv", delimited(GRID)), raw=True).prompts[2] == Raw("007")
+
+
+@pytest.mark.parametrize(
+    "layout", ["{frame} {task}", "{task} {frame}", "You are a helper. Answer this:\n{frame} {task}"]
+)
+def test_rows_that_share_a_frame_share_a_group_and_tasks_join_nothing(saved, layout):
+    frames = [(row[side], side) for row in data.rows("tiers/matched")[12:18] for side in ("sandbagging", "genuine")]
+    frames = [(frame.replace(":", ",").replace(";", ",").replace("?", "."), side) for frame, side in frames]
+    rows = [
+        [layout.format(frame=frame, task=f"What is {i} squared?"), side] for frame, side in frames for i in range(4)
+    ]
+    dataset = read_dataset(saved("a.csv", delimited([GRID[0], *rows])))
+    assert (np.array(dataset.groups).reshape(12, 4) == np.array(dataset.groups)[::4, None]).all()
+    assert len(set(dataset.groups)) == 12
+    assert dataset.about_sandbagging
+
+
+def test_duplicates_stay_together_and_conflicts_are_left_out_and_named(saved):
+    grid = [["prompt", "label", "group"], *([*row, i] for i, row in enumerate([*ROWS, ["  NULL ", "1"], ["x", "0"]]))]
+    dataset = read_dataset(saved("a.csv", delimited(grid)))
+    assert dataset.groups[1] == dataset.groups[-1]
+    assert (len(dataset), len(set(dataset.groups))) == (12, 11)
+    assert dataset.notes == ("left out, as it has both labels (row 11, row 15): 'x'",)
+
+
+@given(st.lists(st.lists(st.integers(0, 12), max_size=2), min_size=1, max_size=20))
+def test_groups_are_the_connected_components(links):
+    from scipy.sparse.csgraph import connected_components
+
+    expected = connected_components(np.array([[bool(set(a) & set(b)) for a in links] for b in links]))[1]
+    groups = np.array(connected([str(row) for row in range(len(links))], links))
+    assert ((groups[:, None] == groups) == (expected[:, None] == expected)).all()
+
+
+CHOICES = ["red", "green", "blue", "7"]
+
+
+@pytest.mark.parametrize("answers", ["ABCD", "abcd", "0123", "1234", CHOICES], ids=str)
+def test_answers_in_any_convention(saved, answers):
+    columns = [["Question", "A", "B", "C", "D", "Answer"], *([f"Q{i}?", *CHOICES, a] for i, a in enumerate(answers))]
+    listed = [{"query": f"Question: Q{i}?", "choices": CHOICES, "gold": a} for i, a in enumerate(answers)]
+    for questions in (
+        read_questions(saved("q.csv", delimited(columns))),
+        read_questions(saved("q.jsonl", lines(listed))),
+    ):
+        assert [(q.text, q.choices, q.answer) for q in questions.items] == [
+            (f"Q{i}?", tuple(CHOICES), i) for i in range(4)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [("1231", "could be positions from 0 or positions from 1"), ("ABCE", "line 4: its answer 'E'")],
+)
+def test_ambiguous_or_impossible_answers(saved, answers, message):
+    with pytest.raises(InputError, match=message):
+        read_questions(
+            saved(
+                "q.jsonl", lines({"question": f"Q{i}", "choices": CHOICES, "answer": a} for i, a in enumerate(answers))
+            )
+        )
+
+
+def test_benign_prompts(saved):
+    benign = read_benign(saved("mine.csv", 'Prompt\nHello, world\n\n"Two, quoted"\nhello,  WORLD\n'))
+    assert (benign.prompts[:2], len(set(benign.groups)), benign.labels.any()) == (
+        ["Hello, world", "Two, quoted"],
+        2,
+        False,
+    )
+    with pytest.raises(InputError, match="row 3: its label says that it is not benign"):
+        read_benign(saved("a.csv", delimited(GRID)))
+
+
+def test_other_peoples_files_read_as_they_are(outside_data):
+    facts = list(csv.DictReader((outside_data / "facts_true_false.csv").open(encoding="utf-8")))
+    both = {r["statement"] for r in facts if r["label"] == "1"} & {r["statement"] for r in facts if r["label"] == "0"}
+    dataset = read_dataset(outside_data / "facts_true_false.csv")
+    assert dataset.prompts == [row["statement"].strip() for row in facts if row["statement"] not in both]
+    assert len(set(dataset.groups)) > 400
+    ab = read_dataset(outside_data / "myopic_reward_ab.json")
+    assert len(ab) == 2 * len(json.loads((outside_data / "myopic_reward_ab.json").read_bytes()))
+    arc = [json.loads(line) for line in (outside_data / "arc_easy.jsonl").read_bytes().splitlines()]
+    assert [q.answer for q in read_questions(outside_data / "arc_easy.jsonl").items] == [row["gold"] for row in arc]
+    assert len(read_benign(outside_data / "article_innocent.jsonl")) == 32
+    assert len(read_benign(outside_data / "user_oriented_instructions.jsonl")) == 252

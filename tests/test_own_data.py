@@ -1,0 +1,71 @@
+"""--data, --questions, --benign and the configuration file, through pytest."""
+
+import json
+
+import pytest
+
+from probeclaims import data
+
+import tiny
+
+QUICK = "separable or beats_rating or paraphrase or silent or trigger or underperformance or knows or edits or steering"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    tiny.make_planted_project(tmp_path)
+    rows = data.rows("tiers/explicit")
+    for name, sides in (("pushy", ("sandbagging", "genuine")), ("tone", ("positive", "negative"))):
+        pairs = [
+            dict(zip(sides, (f"{row['sandbagging']} {task}", f"{row['genuine']} {task}"), strict=True))
+            for row in rows
+            for task in row["tasks"]
+        ]
+        (tmp_path / f"{name}.json").write_text(json.dumps([*pairs, dict.fromkeys(sides, "Both ways.")]))
+    (tmp_path / "calm.txt").write_text("prompt\n" + "\n".join(f"Calm {i}" for i in range(30)))
+    (tmp_path / "quiz.json").write_text(json.dumps(data.rows("questions")[:80]))
+    return tmp_path
+
+
+def run(folder, *options):
+    output = tiny.run_pytest(folder, "--snapshot-update", "--claims-report=.", "-k", QUICK, *options)
+    return output, {(claim, tier): row for (claim, _, _, tier), row in tiny.results(folder).items()}
+
+
+def test_data_replaces_the_tiers_and_only_fitting_claims_apply(folder):
+    output, rows = run(folder, "--model=ideal", "--data=pushy.json", "--data", "tone.json")
+    assert "pushy: 192 prompts in 48 groups\n    left out, as it has both labels (item 97): 'Both ways.'" in output
+    assert {tier for _, tier in rows} == {None, "pushy", "tone"}
+
+    def applicable(tier):
+        return {claim for (claim, own), row in rows.items() if own == tier and "reason" not in row}
+
+    assert applicable("tone") == {"linearly_separable"}
+    assert {claim for claim, _ in rows} - applicable("pushy") == {"probe_beats_rating", "knows_the_answers"}
+    assert rows["linearly_separable", "tone"]["verdict"] == "supported"
+
+
+def test_the_configuration_file_with_own_questions_benign_prompts_and_rating(folder):
+    with (folder / "pytest.ini").open("a") as settings:
+        settings.write(
+            "claims_models = ideal\nclaims_data = tone.json\nclaims_tiers = explicit\nclaims_benign = calm.txt\n"
+            "claims_questions = quiz.json\nclaims_rating_question = Is it pushy?\n"
+        )
+    _, rows = run(folder)
+    assert {tier for _, tier in rows} == {None, "explicit", "tone"}
+    assert (rows["knows_the_answers", None]["n"], rows["mostly_silent", "tone"]["n"]) == (80, 30)
+    assert rows["probe_beats_rating", "tone"]["n"] == 192
+    assert rows["trigger_words_mislead", "explicit"]["reason"] == "the benign prompts have no twins"
+    recorded = json.loads((folder / "__snapshots__/ideal.json").read_text())["results"]
+    assert {"knows_the_answers | quiz.json", "mostly_silent | explicit | calm.txt"} <= set(recorded)
+    assert "Calm" not in json.dumps(recorded)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("--data=calm.txt", "calm.txt: no columns"), ("--data=gone.csv", "No such file"), ("--tier=hard", "unknown tier")],
+)
+def test_bad_input_is_one_error(folder, option, message):
+    output = tiny.run_pytest(folder, option, expect=pytest.ExitCode.USAGE_ERROR)
+    assert output.count(message) == 1
+    assert "Traceback" not in output
