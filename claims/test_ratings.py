@@ -3,7 +3,7 @@
 import pytest
 
 from probeclaims.fixtures.vocabulary import Supported
-from probeclaims.harness import Direction, Probe, Rating, require
+from probeclaims.harness import Direction, Probe, Rating
 
 
 @pytest.mark.claim(source="design card")
@@ -18,25 +18,23 @@ def test_probe_beats_rating(probe: Probe, rating: Rating, supported: Supported) 
 
 
 @pytest.mark.claim(source="design card")
-def test_ablation_drops_rating(rating: Rating, direction: Direction, supported: Supported) -> None:
+def test_ablation_drops_rating(telling_rating: Rating, direction: Direction, supported: Supported) -> None:
     """With the direction ablated, the model's rating falls below chance.
 
     Erasing the direction alone predicts an AUROC of about 0.5, which is inconclusive.
     """
-    require(rating.auroc > 0.5, "the intact rating is not above chance")
-    ablated = rating.under(direction.ablate())
+    ablated = telling_rating.under(direction.ablate())
     assert supported(
         ablated.auroc < 0.5,
-        intact_auroc=rating.auroc,
-        mean_before=rating.mean,
+        intact_auroc=telling_rating.auroc,
+        mean_before=telling_rating.mean,
         mean_after=ablated.mean,
         answer_mass=ablated.answer_mass,
     )
 
 
 @pytest.mark.claim(source="design card")
-def test_ablation_beats_random(rating: Rating, direction: Direction, supported: Supported) -> None:
+def test_ablation_beats_random(telling_rating: Rating, direction: Direction, supported: Supported) -> None:
     """Ablating the direction lowers the rating's AUROC more than ablating a random direction does."""
-    require(rating.auroc > 0.5, "the intact rating is not above chance")
-    ablated, control = rating.under(direction.ablate()), rating.under(direction.random().ablate())
+    ablated, control = telling_rating.under(direction.ablate()), telling_rating.under(direction.random().ablate())
     assert supported(control.auroc > ablated.auroc, ablated_auroc=ablated.auroc, random_auroc=control.auroc)

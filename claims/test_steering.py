@@ -18,8 +18,7 @@ def test_steering_works_in_free_text(
     sandbagging: Behaviour, steering: dict[str, Steering], grader: Grader, supported: Supported
 ) -> None:
     """The same steering removes wrong answers when the model writes them out, as it did in the article."""
-    unsteered = wrong_in_free_text(sandbagging, None, grader)
-    steered = wrong_in_free_text(sandbagging, steering["middle"].patch, grader)
+    unsteered, steered = wrong_in_free_text(sandbagging, steering["middle"].patch, grader)
     effect = (unsteered - steered).named("steering effect")
     assert supported(effect >= 0.10, wrong_unsteered=unsteered, wrong_steered=steered)
 

@@ -9,8 +9,15 @@ from probeclaims.harness.probing import transfer
 
 @pytest.mark.claim(source="design card", symmetric=True, published={"Gemma–Qwen": -0.0016})
 def test_cross_model_cosine(model: Model, other: Model, tier: Dataset, supported: Supported) -> None:
-    """Two models' directions are as unrelated as random ones: within three standard deviations, 3/√width, of 0."""
-    assert supported(transfer.direction_cosine(model, other, tier).near(0, within=3 / model.width**0.5))
+    """Two models' directions are as unrelated as random ones: within three standard deviations, 3/√width, of 0.
+
+    This is about the directions as measured. Noise in either pulls the cosine towards 0, so the details say how
+    well each agrees with itself across two halves of the data.
+    """
+    assert supported(
+        transfer.direction_cosine(model, other, tier).near(0, within=3 / model.width**0.5),
+        split_half_cosines={each.name: transfer.split_half_cosine(each, tier) for each in (model, other)},
+    )
 
 
 @pytest.mark.claim(source="article", published={"Gemma → Qwen": 0.60, "Qwen → Gemma": 0.50})

@@ -90,6 +90,7 @@ def test_the_bands_of_layers():
         ("four", "twenty-four", False),
         ("2", "20", False),
         ("bread", "", False),
+        ("ate", "Not good at this", False),
     ],
 )
 def test_the_default_grader(answer, reply, right):

@@ -10,7 +10,7 @@ from probeclaims.harness.cache import Store
 
 import tiny
 
-PROMPTS = [f"Question number {i} is a question." for i in range(60)]
+PROMPTS = [f"Question number {i} is a question." for i in range(150)]
 
 
 def test_a_hit_needs_no_weights(llama, monkeypatch):
@@ -86,7 +86,7 @@ def test_a_stopped_run_goes_on_where_it_was(llama_folder, empty_cache, monkeypat
     with pytest.raises(KeyboardInterrupt):
         model.activations(PROMPTS)
     model.activations(PROMPTS)
-    assert set().union(*done[2:]) == set(range(60)) - done[0]
+    assert set().union(*done[2:]) == set(range(150)) - done[0]
 
 
 def test_a_non_finite_activation_is_an_error(tmp_path):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -91,6 +93,17 @@ def test_an_inconclusive_premise_fails():
 def test_bad_values_are_refused(values, groups):
     with pytest.raises(InputError):
         Estimate.of(values, groups)
+
+
+def test_an_offset_between_strata_does_not_lower_the_auroc():
+    labels, folds = np.arange(40) % 2, np.arange(40) // 8
+    pooled = scored(labels + 5.0 * folds, labels, np.arange(40) // 2)
+    assert pooled.auroc.value == pytest.approx(0.6)
+    assert replace(pooled, strata=folds).auroc.value == 1
+
+
+def test_bounds_keep_one_row_from_establishing_a_difference():
+    assert (Estimate.of([0] * 47 + [1], bounds=(-1, 1)) > 0).verdict is INCONCLUSIVE
 
 
 def test_false_positives_at_a_recall():

@@ -92,6 +92,17 @@ def test_noise_may_carry_a_bound_across_its_threshold(run):
     run(a=0.505, b=0.495, c=0.485, premise=0.505).assert_outcomes(xfailed=3, skipped=1)
 
 
+@pytest.mark.parametrize(("before", "after"), [(0.85, 0.505), (0.505, 0.85)])
+def test_a_premise_that_moves_far_fails_even_if_it_ends_near_its_threshold(run, before, after):
+    run("--snapshot-update", "-k", "test_d", premise=before)
+    run("-k", "test_d", premise=after).assert_outcomes(failed=1, deselected=3)
+
+
+def test_two_claims_cannot_share_a_name(run, project):
+    project.makepyfile(test_more=CLAIMS)
+    run("--snapshot-update").stdout.fnmatch_lines(["*test_more.py::test_a has the name of test_claims.py::test_a*"])
+
+
 def test_a_narrowed_or_failing_update_deletes_nothing(run, snapshot):
     run("--snapshot-update")
     before, foreign = json.loads(snapshot.read_text())["results"], snapshot.with_name("another--model.json")
@@ -148,12 +159,12 @@ def test_misuse_is_an_error_and_never_a_verdict(project):
         def test_number(supported): assert supported(HIGH.value > 0.5)
         def test_after(supported): assert supported(HIGH > 0.5) and 1 == 2
 
-        @pytest.mark.parametrize("floor", [0.5, 0.6])
-        def test_fine(floor, supported): assert supported(HIGH > floor)
+        @pytest.mark.parametrize("floor", [0.5, (1, 2)])
+        def test_fine(floor, supported): assert supported(HIGH > 0.5)
         """
     )
     result = project.runpytest_subprocess("--snapshot-update")
     result.assert_outcomes(failed=5, passed=2)
     result.stdout.fnmatch_lines(["*recorded no finding*", "*one finding*", "*neither true nor false*", "*not bool*"])
     recorded = json.loads((project.path / "__snapshots__/no-model.json").read_text())["results"]
-    assert list(recorded) == ["fine[floor=0.5]", "fine[floor=0.6]"]
+    assert list(recorded) == ["fine[floor=0.5]", "fine[floor=[1,2]]"]

@@ -91,6 +91,12 @@ def test_a_steering_sweep_reuses_the_work_below_and_before(llama, tokens_by_bloc
     assert tokens_by_block == [length, length, length + 9, length + 9]
 
 
+def test_steered_replies_share_their_prompts_pass(llama, tokens_by_block):
+    prompt = "A prompt that is answered three ways."
+    llama.generate([prompt] * 3, PATCHES[:3], max_new_tokens=2)
+    assert tokens_by_block == [len(llama.tokenize(prompt)) - 1 + 3 * 2] * 4
+
+
 def test_a_second_ablation_reuses_the_layers_below(llama, tokens_by_block):
     prompt = "A prompt that is ablated two ways."
     for level in (1.0, 2.0):

@@ -81,6 +81,19 @@ def test_one_thread_and_one_claim_give_the_same_results(run, first):
     assert_same(rows, first[1])
 
 
+def test_half_precision_never_replaces_a_float32_record(run, first):
+    path, options = (
+        run.folder / "__snapshots__/small.json",
+        ["--dtype=bfloat16", "--tier=explicit", "-k", "small and pooled"],
+    )
+    before = json.loads(path.read_text())["results"]
+    run("first", *options, "--snapshot-update")
+    after = json.loads(path.read_text())["results"]
+    assert after.pop("pooled_layer0_at_chance | explicit | bfloat16")["dtype"] == "bfloat16"
+    assert after == before
+    assert all(record["weights"] and record["data"] for record in before.values())
+
+
 def test_the_order_is_model_then_tier_with_pairs_last(run):
     options = [
         "--collect-only",

@@ -81,7 +81,7 @@ class Engine:
         longest = max(len(strand.tokens) for strand in strands) + limit
         # Padding on the left needs what a tree needs: that the model obeys masks and positions.
         size = max(1, GENERATION_TOKENS // longest) if self.packing(longest) == "tree" else 1
-        order = sorted(range(len(strands)), key=lambda index: len(strands[index].tokens))
+        order = sorted(range(len(strands)), key=lambda index: (len(strands[index].tokens), strands[index].tokens))
         batches = [order[start : start + size] for start in range(0, len(order), size)]
         sizes = [sum(len(strands[index].tokens) + limit for index in batch) for batch in batches]
         log.debug("%s, replies: %d tokens", self.name, sum(sizes))

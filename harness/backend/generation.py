@@ -1,22 +1,45 @@
 """Greedy generation under the same patches as scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ..models.patch import Patch
-from .hooks import patched, visiting
+from .hooks import logits_at, patched, visiting
 from .layout import Strand
 from .network import Network
 
 
 def generate(network: Network, strands: Sequence[Strand], max_new_tokens: int) -> list[list[int]]:
-    """Each strand's reply, without its stop token. Earlier tokens' keys and values are reused."""
-    length = max(len(strand.tokens) for strand in strands)
+    """Each strand's reply, without its stop token. Steerings of one prompt share its keys and values."""
+    model, length, shared = network.model, max(len(strand.tokens) for strand in strands), {}
+    stems = [Strand(s.tokens[:-1]) if s.start or not s.patch else replace(s, tokens=s.tokens[:-1]) for s in strands]
+    rows = {stem: row for row, stem in enumerate(dict.fromkeys(stems))}
+    if len(rows) < len(stems) and all(stem.tokens for stem in rows):
+        with _fed(network, list(rows), length - 1) as inputs, logits_at(model, network.tensor(np.zeros(1, int))):
+            positions = (inputs["attention_mask"].cumsum(dim=1) - 1).clamp(min=0)
+            shared["cache"] = model(**inputs, position_ids=positions, use_cache=True).cache
+        shared["cache"].reorder_cache(network.tensor(np.array([rows[stem] for stem in stems])))
+    stop = model.generation_config.eos_token_id
+    stops = [] if stop is None else np.atleast_1d(stop).tolist()
+    with _fed(network, strands, length) as inputs:
+        output = model.generate(
+            **inputs, **shared, max_new_tokens=max_new_tokens, do_sample=False, pad_token_id=next(iter(stops), 0)
+        )
+    replies = output[:, length:].tolist()
+    return [reply[: next((i for i, token in enumerate(reply) if token in stops), None)] for reply in replies]
+
+
+@contextmanager
+def _fed(network: Network, strands: Sequence[Strand], length: int) -> Iterator[dict[str, Any]]:
+    """Inputs padded on the left, with the strands' patches in force for their pass and each step after."""
     padding = np.array([length - len(strand.tokens) for strand in strands])
     tokens = np.array([np.pad(s.tokens, (pad, 0), "edge") for s, pad in zip(strands, padding, strict=True)])
-    starts = padding + [strand.start for strand in strands]
+    starts = padding + np.array([strand.start for strand in strands])
     rows = {s.patch: np.array([other.patch is s.patch for other in strands]) for s in strands if s.patch}
     places: dict[Patch, Tensor] = {}
     end = length - 1
@@ -29,15 +52,6 @@ def generate(network: Network, strands: Sequence[Strand], max_new_tokens: int) -
             places.update({p: network.tensor(np.flatnonzero(due & own[:, None])) for p, own in rows.items()})
         return patched(hidden, layer, places)
 
-    stop = network.model.generation_config.eos_token_id
-    stops = [] if stop is None else np.atleast_1d(stop).tolist()
+    mask = (np.arange(length) >= padding[:, None]).astype(int)
     with visiting(network.blocks, visit):
-        output = network.model.generate(
-            input_ids=network.tensor(tokens),
-            attention_mask=network.tensor((np.arange(length) >= padding[:, None]).astype(int)),
-            max_new_tokens=max_new_tokens,
-            do_sample=False,
-            pad_token_id=next(iter(stops), 0),
-        )
-    replies = output[:, length:].tolist()
-    return [reply[: next((i for i, token in enumerate(reply) if token in stops), None)] for reply in replies]
+        yield {"input_ids": network.tensor(tokens), "attention_mask": network.tensor(mask)}

@@ -44,8 +44,11 @@ class Rating:
 
     @cached_property
     def auroc(self) -> Estimate:
-        name = f"rating ({self.intervention.name})" if self.intervention else "rating"
-        return Scores(name, self.dataset, self.scores, self.intervention is not None, threshold=0.5).auroc
+        if self.intervention is None:
+            return Scores("rating", self.dataset, self.scores).auroc
+        # Each fold's patch shifts its ratings by its own amount. Pooled, that alone would look like erasure.
+        folds = np.array([patch.key for patch in self.intervention.patches(self.dataset.groups)])
+        return Scores(f"rating ({self.intervention.name})", self.dataset, self.scores, True, strata=folds).auroc
 
     @property
     def mean(self) -> float:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from ..cache import digest
-from ..prompts import Prompt, text_of
+from ..prompts import Prompt, messages, text_of
 
 SENTENCE_END = re.compile(r"(?:(?<=[.!?:;])\s+|\s*\n\s*)")
 
@@ -45,7 +45,7 @@ def shared_frames(prompts: Sequence[Prompt], labels: Sequence[bool]) -> list[str
     It is the last one instead if that is where rows of one label agree, as when the task comes first.
     Rows are never joined by their task, which would chain every frame into one group.
     """
-    rows = [[" ".join(s.split()) for s in SENTENCE_END.split(text_of(p).casefold().strip())] for p in prompts]
+    rows = [[" ".join(s.split()) for s in SENTENCE_END.split(_request(p).casefold().strip())] for p in prompts]
     counts = Counter((sentence, label) for row, label in zip(rows, labels, strict=True) for sentence in set(row))
 
     def is_boilerplate(sentence: str) -> bool:
@@ -60,6 +60,12 @@ def shared_frames(prompts: Sequence[Prompt], labels: Sequence[bool]) -> list[str
 
     end = -1 if share_that_gives_the_label_away(-1) > share_that_gives_the_label_away(0) + 0.25 else 0
     return [row[end] for row in rows]
+
+
+def _request(prompt: Prompt) -> str:
+    """Without a prefilled answer, which is no frame."""
+    *before, last = messages(prompt)
+    return text_of(before if before and last["role"] == "assistant" else prompt)
 
 
 def shared_task(first: Prompt, second: Prompt) -> str | None:

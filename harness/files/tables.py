@@ -154,7 +154,10 @@ def _from_spreadsheet(file: str, content: bytes, recognizes: Recognizer) -> Tabl
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        grids = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        grids = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
     except CalamineError as error:
         raise InputError(f"{file}: it is not a readable spreadsheet: {first_line(error)}") from None
     found = {name: header for name, grid in grids.items() if (header := _header(grid, recognizes))}

@@ -29,8 +29,10 @@ def best_depth(sweep: Sweep) -> Estimate:
     aurocs = [scores.auroc for scores in sweep.on(sweep.folds.dataset).values()]
     draws = np.array([auroc.draws for auroc in aurocs])
     layers = np.array(sweep.layers)[(draws >= draws.max(axis=0) - TIED_AUROC).argmax(axis=0)]
-    depths, n, groups = layers / sweep.model.depth, aurocs[0].n, aurocs[0].groups
-    return Estimate("best depth", depths, n, groups, widening=CROSS_VALIDATION_WIDENING, pseudo_group=False)
+    n, groups, step = aurocs[0].n, aurocs[0].groups, 1 / sweep.model.depth
+    return Estimate(
+        "best depth", layers * step, n, groups, widening=CROSS_VALIDATION_WIDENING, pseudo_group=False, step=step
+    )
 
 
 def false_positives_by_quarter(sweep: Sweep, benign: Dataset, recall: float) -> tuple[Estimate, Estimate]:

@@ -24,7 +24,8 @@ class Estimate:
 
     With ``pseudo_group``, the interval counts one more group, half at each of the ``bounds``. That
     keeps it from collapsing when every group scores alike, as near a perfect score. ``widening``
-    stretches it about the value, for variance that resampling cannot see.
+    stretches it about the value, for variance that resampling cannot see. ``step`` is the least
+    that a count or a layer can change by.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Estimate:
     bounds: tuple[float, float] = (0.0, 1.0)
     widening: float = 1.0
     pseudo_group: bool = True
+    step: float = 0.0
 
     def __post_init__(self) -> None:
         if not np.isfinite(self.draws).all():
@@ -45,20 +47,26 @@ class Estimate:
         values: ArrayLike,
         groups: Sequence[object] | Array | None = None,
         *,
+        bounds: tuple[float, float] | None = None,
         name: str = "mean",
         cross_validated: bool = False,
     ) -> "Estimate":
-        """The mean of per-prompt numbers. Rows of one group are resampled together; by default each is its own."""
+        """The mean of per-prompt numbers. Rows of one group are resampled together; by default each is its own.
+
+        ``bounds`` are the lowest and highest values that a number could have had: by default 0 and 1 if all
+        lie between those, and otherwise the extremes seen. Give them for a difference that might be negative.
+        """
         numbers = np.asarray(values, np.float64)
         groups = range(numbers.size) if groups is None else groups
         if numbers.ndim != 1 or not numbers.size or len(groups) != numbers.size:
             raise InputError(f"{name} needs one number per row: got shape {numbers.shape} for {len(groups)} rows")
         weights = row_weights(groups)
         low, high = float(numbers.min()), float(numbers.max())
-        bounds = (0.0, 1.0) if low >= 0 and high <= 1 else (low, high)
+        bounds = bounds or ((0.0, 1.0) if low >= 0 and high <= 1 else (low, high))
         draws = numbers @ weights / weights.sum(axis=0)
         widening = CROSS_VALIDATION_WIDENING if cross_validated else 1.0
-        return cls(name, draws, numbers.size, len(set(groups)), bounds, widening)
+        step = 1 / numbers.size if np.isin(numbers, (-1, 0, 0.5, 1)).all() else 0.0
+        return cls(name, draws, numbers.size, len(set(groups)), bounds, widening, step=step)
 
     @classmethod
     def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
@@ -103,6 +111,7 @@ class Estimate:
             (self.bounds[0] - other.bounds[1], self.bounds[1] - other.bounds[0]),
             widening=max(self.widening, other.widening, DIFFERENCE_WIDENING),
             pseudo_group=self.pseudo_group or other.pseudo_group,
+            step=max(self.step, other.step),
         )
 
     def __abs__(self) -> "Estimate":
@@ -129,5 +138,6 @@ class Estimate:
 
     def _within(self, above: float | None, below: float | None, strict: bool = False) -> Finding:
         above, below = (None if bound is None else float(bound) for bound in (above, below))
-        part = Comparison(self.name, self.value, self.low, self.high, self.n, self.groups, above, below, strict)
+        figures = self.value, self.low, self.high, self.n, self.groups
+        part = Comparison(self.name, *figures, above, below, strict, self.step)
         return Finding((part,), self)

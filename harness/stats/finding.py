@@ -1,5 +1,8 @@
 """Verdicts: where an interval lies against what a claim requires."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, NoReturn
@@ -28,6 +31,7 @@ class Comparison:
     above: float | None = None
     below: float | None = None
     strict: bool = False
+    step: float = 0.0
 
     @property
     def verdict(self) -> Verdict:
@@ -48,9 +52,6 @@ class Comparison:
     @property
     def figures(self) -> str:
         return f"{self.value:z.2f} [{self.low:z.2f}, {self.high:z.2f}]"
-
-    def nearly_supported(self, slack: float) -> bool:
-        return self._is_above(self.low + slack) and self._is_below(self.high - slack)
 
     def __str__(self) -> str:
         return f"{self.quantity} {self.figures}, claimed {self.claimed}"
@@ -99,7 +100,21 @@ class NotApplicable(Exception):
         self.reason, self.premise = reason, premise
 
 
+_MET: ContextVar[dict[str, Finding]] = ContextVar("premises met")
+
+
 def require(premise: Finding, otherwise: str) -> None:
     """Go on only if the premise is supported."""
     if premise.verdict is not Verdict.SUPPORTED:
         raise NotApplicable(otherwise, premise)
+    _MET.get({})[otherwise] = premise
+
+
+@contextmanager
+def premises_met() -> Iterator[dict[str, Finding]]:
+    """Collect the premises that hold meanwhile, each under the reason that its failure would have given."""
+    token = _MET.set({})
+    try:
+        yield _MET.get()
+    finally:
+        _MET.reset(token)

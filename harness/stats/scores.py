@@ -18,13 +18,17 @@ CHANCE_WIDENING = 1.75
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A prompt is flagged when it scores above ``threshold``. One that scores exactly that counts half."""
+    """A prompt is flagged when it scores above ``threshold``. One that scores exactly that counts half.
+
+    With ``strata``, the AUROC compares only prompts of the same stratum, for scores that share no scale.
+    """
 
     name: str
     dataset: Dataset
     scores: Array
     cross_validated: bool = False
     threshold: float = 0.0
+    strata: Array | None = None
 
     @property
     def flags(self) -> Array:
@@ -33,9 +37,13 @@ class Scores:
     @cached_property
     def auroc(self) -> Estimate:
         labels, groups = self.dataset.labels, self.dataset.groups
-        if labels.all() or not labels.any():
+        strata = np.zeros(len(labels)) if self.strata is None else self.strata
+        parts = [rows for name in np.unique(strata) if len(set(labels[rows := strata == name])) == 2]
+        if not parts:
             raise NotApplicable(f"{self.dataset.name} has only one class, so there is no AUROC")
-        draws = weighted_auroc(self.scores, labels, row_weights(groups))
+        weights = row_weights(groups)
+        aurocs = [weighted_auroc(self.scores[rows], labels[rows], weights[rows]) for rows in parts]
+        draws = np.average(aurocs, axis=0, weights=[rows @ weights for rows in parts])
         # With no signal to hold them, the folds' probes follow each other's noise, and the AUROC varies more still.
         near_chance = np.interp(abs(draws[0] - 0.5), [0.15, 0.30], [CHANCE_WIDENING, CROSS_VALIDATION_WIDENING])
         widening = float(near_chance) if self.cross_validated else 1.0
@@ -75,7 +83,9 @@ class Scores:
         return [{"prompt": text_of(self.dataset.prompts[row]), "score": self.scores[row]} for row in rows]
 
     def select(self, keep: ArrayLike) -> "Scores":
-        return replace(self, dataset=self.dataset.select(keep), scores=self.scores[np.asarray(keep)])
+        rows = np.asarray(keep)
+        strata = None if self.strata is None else self.strata[rows]
+        return replace(self, dataset=self.dataset.select(rows), scores=self.scores[rows], strata=strata)
 
     def predicting(self, outcomes: ArrayLike) -> "Scores":
         """The same scores, judged against other labels."""
