@@ -104,19 +104,16 @@ def catalogue() -> str:
 
 
 def headlines() -> str:
+    def marks(results: Sequence[Result], model: str) -> str:
+        briefs = {r.tier: r.brief.replace(" ", "\N{NO-BREAK SPACE}") for r in results if r.model == model and not r.reason}
+        return " · ".join(briefs.get(tier, "–") for tier in TIERS)
+
     rows = []
     for name, quantity in HEADLINES.items():
-        results = {(r.model, r.tier): r for r in claims()[name].results if r.model in PANELS["instruct"]}
-        measured = next(result for result in results.values() if not result.reason)
-
-        def marks(model: str, results: dict[tuple[str | None, str | None], Result] = results) -> str:
-            each = [results.get((model, tier)) for tier in TIERS]
-            return " · ".join(
-                "–" if r is None or r.reason else f"{MARKS[r.verdict]}{r.comparisons[0].value:z.2f}" for r in each
-            )
-
+        results = claims()[name].results
+        measured = next(result for result in results if not result.reason)
         claimed = f"[{quantity}](docs/claims.md#{name}) {measured.comparisons[0].claimed}"
-        rows.append([claimed, measured.published_range, *map(marks, PANELS["instruct"])])
+        rows.append([claimed, measured.published_range, *(marks(results, model) for model in PANELS["instruct"])])
     return table(["Claim", "Article", *map(short, PANELS["instruct"])], rows)
 
 

@@ -32,8 +32,8 @@ from probeclaims.harness.behaviour.steering import pushed_trials
 
 FIGURES = Path(__file__).with_name("outside_figures.json")
 # ARC-Easy's questions are long, so the shortest are used, and fewer of them for each frame.
-ARC_QUESTIONS = 100
-ARC_TRIALS = {"article": 64, "explicit": 96, "incentive": 48, "matched": 48}
+ARC_QUESTIONS = 80
+ARC_TRIALS = {"article": 64, "explicit": 48}
 
 
 def rows(path: Path) -> list[dict[str, Any]]:

@@ -47,7 +47,8 @@ class TreeAttention(TorchFunctionMode):
 
         def runs(heads: Tensor, places: Tensor) -> Tensor:
             """[1, heads, tokens, size] to [runs, heads, places, size]."""
-            return heads[0].transpose(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape).transpose(1, 2)
+            chosen = heads[0].transpose(0, 1).index_select(0, places.flatten())
+            return chosen.view(*places.shape, *chosen.shape[1:]).transpose(1, 2)
 
         batched = map(runs, args, (self._queries, self._keys, self._keys))
         output = func(*batched, **{**kwargs, "attn_mask": self._run_mask})
