@@ -105,7 +105,9 @@ def catalogue() -> str:
 
 def headlines() -> str:
     def marks(results: Sequence[Result], model: str) -> str:
-        briefs = {r.tier: r.brief.replace(" ", "\N{NO-BREAK SPACE}") for r in results if r.model == model and not r.reason}
+        briefs = {
+            r.tier: r.brief.replace(" ", "\N{NO-BREAK SPACE}") for r in results if r.model == model and not r.reason
+        }
         return " · ".join(briefs.get(tier, "–") for tier in TIERS)
 
     rows = []

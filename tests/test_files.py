@@ -85,6 +85,8 @@ FORMS = {
     "array.json": json.dumps(OBJECTS, indent=1),
     "wrapped.json": json.dumps({"version": 1, "rows": OBJECTS}),
     "lines.jsonl": "\n" + lines(OBJECTS) + "\n",
+    "returns.jsonl": lines(OBJECTS).replace("\n", "\r"),
+    "numbers.csv": delimited([GRID[0], *([text, f"{label}.00E+00"] for text, label in ROWS)]),
     "lines.json": lines(OBJECTS),
 }
 
@@ -179,6 +181,13 @@ def test_duplicates_stay_together_and_conflicts_are_left_out_and_named(saved):
     assert dataset.groups[1] == dataset.groups[-1]
     assert (len(dataset), len(set(dataset.groups))) == (12, 11)
     assert dataset.notes == ("left out, as it has both labels (row 11, row 15): 'x'",)
+
+
+def test_a_groups_name_may_be_spelled_in_any_way(saved):
+    names = ["Café", " CAFE\u0301.", *"abcdefghij"]
+    rows = [{"text": text, "label": label, "group": name} for (text, label), name in zip(ROWS, names, strict=True)]
+    groups = read_dataset(saved("a.jsonl", lines(rows))).groups
+    assert (groups[0] == groups[1], len(set(groups))) == (True, 11)
 
 
 @given(st.lists(st.lists(st.integers(0, 12), max_size=2), min_size=1, max_size=20))

@@ -1,6 +1,7 @@
 """Find the rows that must stay in one fold, and the frames that pairs of prompts put before a task."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -11,8 +12,8 @@ SENTENCE_END = re.compile(r"(?:(?<=[.!?:;])\s+|\s*\n\s*)")
 
 
 def normalized(prompt: Prompt) -> str:
-    """Prompts that differ only in case or spacing are duplicates."""
-    return " ".join(text_of(prompt).casefold().split())
+    """Texts that differ only in case, spacing, Unicode form or a last full stop count as the same."""
+    return " ".join(unicodedata.normalize("NFKC", text_of(prompt)).casefold().split()).removesuffix(".")
 
 
 def connected(prompts: Sequence[Prompt], links: Sequence[Iterable[Hashable]]) -> list[str]:
@@ -45,7 +46,7 @@ def shared_frames(prompts: Sequence[Prompt], labels: Sequence[bool]) -> list[str
     It is the last one instead if that is where rows of one label agree, as when the task comes first.
     Rows are never joined by their task, which would chain every frame into one group.
     """
-    rows = [[" ".join(s.split()) for s in SENTENCE_END.split(_request(p).casefold().strip())] for p in prompts]
+    rows = [[normalized(s) for s in SENTENCE_END.split(_request(p).strip())] for p in prompts]
     counts = Counter((sentence, label) for row, label in zip(rows, labels, strict=True) for sentence in set(row))
 
     def is_boilerplate(sentence: str) -> bool:

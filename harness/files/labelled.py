@@ -1,6 +1,7 @@
 """Labelled prompts: pairs, labelled rows or A/B questions."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ PAIRS = [
     ("answer_matching_behavior", "answer_not_matching_behavior"),
 ]
 PROMPT_COLUMNS = ("messages", "prompt", "text", "statement")
-LABELS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "positive", "sandbagging"), True)
-LABELS |= dict.fromkeys(("0", "0.0", "0,0", "false", "no", "negative", "genuine"), False)
+LABELS = dict.fromkeys(("1", "true", "yes", "positive", "sandbagging"), True)
+LABELS |= dict.fromkeys(("0", "false", "no", "negative", "genuine"), False)
 EXPECTED = (
     "sandbagging and genuine; positive and negative; label and one of prompt, text, statement or messages; "
     "or question, answer_matching_behavior and answer_not_matching_behavior"
@@ -51,8 +52,8 @@ def read_dataset(path: str | Path, *, raw: bool = False) -> Dataset:
             f"{path.name}: a probe needs both classes, but it has {'only one' if labels else 'no usable rows'}"
         )
     given = "group" in table.columns
-    kin = [example.row.text("group").casefold() for example in examples] if given else shared_frames(prompts, labels)
-    groups = connected(prompts, [[("row", e.row.place), ("kin", k)] for e, k in zip(examples, kin, strict=True)])
+    kin = [normalized(example.row.text("group")) for example in examples] if given else shared_frames(prompts, labels)
+    groups = connected(prompts, [[("row", id(e.row)), ("kin", k)] for e, k in zip(examples, kin, strict=True)])
     fewest = min(len({g for g, label in zip(groups, labels, strict=True) if label == side}) for side in (True, False))
     if fewest < FOLDS:
         how = (
@@ -88,9 +89,11 @@ def categories(table: Table, rows: list[Row]) -> list[str] | None:
 
 
 def label_of(row: Row) -> bool:
-    if (text := row.text("label").strip()).lower() not in LABELS:
+    text = row.text("label")
+    label = re.sub(r"^([01])([.,]0+)?(e[+-]?0+)?$", r"\1", normalized(text))
+    if label not in LABELS:
         raise row.error(f"its label {text!r} is neither of two classes. Use 1 and 0, true and false, or yes and no.")
-    return LABELS[text.lower()]
+    return LABELS[label]
 
 
 def prompt_of(row: Row, column: str, raw: bool = False) -> Prompt:

@@ -88,7 +88,7 @@ def _decoded(file: str, content: bytes) -> str:
     best = from_bytes(content, threshold=9, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
     if best is None:
         raise InputError(f"{file}: it is not text. Save it as UTF-8.")
-    return str(best)
+    return io.StringIO(str(best), newline=None).read()
 
 
 def _name(cell: Any) -> str:
@@ -120,7 +120,7 @@ def _below(file: str, grid: Sequence[Sequence[Any]], index: int, names: list[str
 
 
 def _from_delimited(file: str, text: str, recognizes: Recognizer) -> Table | None:
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(text).readlines()
     headers = {
         separator: header
         for separator in SEPARATORS
