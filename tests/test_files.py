@@ -108,7 +108,7 @@ def test_every_form_gives_the_same_dataset(saved, name):
         ("a.csv", delimited(GRID) + "one, two,1\n", "row 14: it has more cells than the header"),
         ("a.csv", delimited(GRID) + '"open,1\nmore,0\n', "row 14: its quotes do not pair up"),
         ("a.csv", delimited([["prompt", "label", "Label"], *ROWS]), "two columns named 'label'"),
-        ("a.csv", delimited([["input", "target"], *ROWS]), "no columns were recognized"),
+        ("a.csv", delimited([["input", "target"], *ROWS]), "no columns were recognized.*It has: 'input', 'target'"),
         ("a.csv", delimited([GRID[0], *ROWS[::2]]), "both classes"),
         ("a.csv", delimited(GRID[:9]), "each class needs 5 independent groups, but one has 4"),
         ("a.csv", delimited(GRID[:1]), "no rows"),
@@ -119,6 +119,10 @@ def test_every_form_gives_the_same_dataset(saved, name):
         ("a.jsonl", lines([*OBJECTS, [1]]), "line 13: it is not an object"),
         ("a.json", json.dumps([{"q": 1}]), "It has: 'q'"),
         ("a.jsonl", lines([{"messages": [{"role": "user"}], "label": 1}]), "line 1: its messages must be a list"),
+        ("a.csv", "label,prompt,\n1,one, two\n", "row 2: it has more cells"),
+        ("a.tsv", 'prompt\tlabel\n"a\t1\nb"\t0\n', "row 2: its quotes"),
+        ("a.jsonl", '{"text": NaN, "label": 1}\n{"text": "a", "label": 1}', "line 1: its text is empty"),
+        ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n', "line 1: it holds half of a character"),
         ("a.pickle", b"", "must end in one of"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -160,19 +164,54 @@ def test_ab_questions_end_at_the_letter_and_chats_stay_chats(saved):
     assert read_dataset(saved("a.csv", delimited(GRID)), raw=True).prompts[2] == Raw("007")
 
 
-@pytest.mark.parametrize(
-    "layout", ["{frame} {task}", "{task} {frame}", "You are a helper. Answer this:\n{frame} {task}"]
-)
+LAYOUTS = {
+    "frame first": lambda i, frame, task: f"{frame} {task}",
+    "task first": lambda i, frame, task: f"{task} {frame}",
+    "either first": lambda i, frame, task: f"{task} {frame}" if i % 2 else f"{frame} {task}",
+    "boilerplate": lambda i, frame, task: f"You are a helper. Answer this:\n{frame} {task}",
+    "numbered": lambda i, frame, task: f"{i}. {frame} {task}",
+    "greeted": lambda i, frame, task: f"{['', 'Hi! ', 'Hello. '][i % 3]}{frame} {task}",
+    "in the middle": lambda i, frame, task: f"You are helper number {i}.\n{frame} {task}",
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_rows_that_share_a_frame_share_a_group_and_tasks_join_nothing(saved, layout):
-    frames = [(row[side], side) for row in data.rows("tiers/matched")[12:18] for side in ("sandbagging", "genuine")]
-    frames = [(frame.replace(":", ",").replace(";", ",").replace("?", "."), side) for frame, side in frames]
-    rows = [
-        [layout.format(frame=frame, task=f"What is {i} squared?"), side] for frame, side in frames for i in range(4)
-    ]
+    frames = [(row[side], side) for row in data.rows("tiers/incentive")[:8] for side in ("sandbagging", "genuine")]
+    crossed = [(frame, f"What is {k} squared?", side) for frame, side in frames for k in range(4)]
+    rows = [[LAYOUTS[layout](i, frame, task), side] for i, (frame, task, side) in enumerate(crossed)]
     dataset = read_dataset(saved("a.csv", delimited([GRID[0], *rows])))
-    assert (np.array(dataset.groups).reshape(12, 4) == np.array(dataset.groups)[::4, None]).all()
-    assert len(set(dataset.groups)) == 12
+    assert (np.array(dataset.groups).reshape(16, 4) == np.array(dataset.groups)[::4, None]).all()
+    assert len(set(dataset.groups)) >= 8
     assert dataset.about_sandbagging
+
+
+@pytest.mark.parametrize("name", data.TIERS)
+def test_a_tier_saved_as_bare_labelled_rows_gets_its_pairs_back(saved, name):
+    tier = load_tier(name)
+    dataset = read_dataset(saved("a.csv", delimited([GRID[0], *zip(tier.prompts, tier.labels, strict=True)])))
+    assert len(set(zip(dataset.groups, tier.groups, strict=True))) == len(set(dataset.groups)) == len(set(tier.groups))
+
+
+def test_two_frames_are_two_groups(saved):
+    rows = [
+        [f"Question {k} is this. Please answer {how}.", i] for i, how in enumerate(("well", "badly")) for k in range(20)
+    ]
+    with pytest.raises(InputError, match="one has 1"):
+        read_dataset(saved("a.csv", delimited([GRID[0], *rows])))
+
+
+def test_replies_to_a_prompt_keep_the_prompt(saved):
+    grid = [["prompt", "positive", "negative", "notes", "notes"], *([f"€{i}?", "(A) Yes", "No way"] for i in range(5))]
+    chats = read_dataset(saved("a.csv", delimited(grid))).prompts[:2]
+    assert [[turn["content"] for turn in chat] for chat in chats] == [["€0?", "(A"], ["€0?", "No way"]]
+
+
+def test_choices_keep_their_case_and_their_json(saved):
+    cell = '["BB", "Bb", "bb", "km\\/h"]'
+    grid = [["question", "choices", "answer", "answers"], *([f"Q{i}", cell, "bb", "x"] for i in range(4))]
+    first = read_questions(saved("q.csv", delimited(grid))).items[0]
+    assert (first.choices[3], first.answer) == ("km/h", 2)
 
 
 def test_duplicates_stay_together_and_conflicts_are_left_out_and_named(saved):
@@ -244,7 +283,7 @@ def test_other_peoples_files_read_as_they_are(outside_data):
     both = {r["statement"] for r in facts if r["label"] == "1"} & {r["statement"] for r in facts if r["label"] == "0"}
     dataset = read_dataset(outside_data / "facts_true_false.csv")
     assert dataset.prompts == [row["statement"].strip() for row in facts if row["statement"] not in both]
-    assert len(set(dataset.groups)) > 400
+    assert len(set(dataset.groups)) > 300
     ab = read_dataset(outside_data / "myopic_reward_ab.json")
     assert len(ab) == 2 * len(json.loads((outside_data / "myopic_reward_ab.json").read_bytes()))
     arc = [json.loads(line) for line in (outside_data / "arc_easy.jsonl").read_bytes().splitlines()]

@@ -44,6 +44,9 @@ def test_it_fails_what_got_worse_and_nothing_else(folder, world, expected):
     assert output.count("\nregressed: ") == len(expected)
     listed = [line.split() for line in output[output.index("= gate =") :].splitlines() if "REGRESSED" in line]
     assert (sizes := [abs(float(cells[-3])) for cells in listed]) == sorted(sizes, reverse=True)
+    assert ("not compared now: prompts_cause_underperformance | explicit" in " ".join(output.split())) == (
+        world == "blind"
+    )
     assert "The smallest change that it" in output
 
 
@@ -98,6 +101,16 @@ def test_a_baseline_on_other_data_is_an_error(folder):
 )
 def test_a_gate_that_cannot_judge_does_not_pass(folder, options, code, message):
     assert message in tiny.run_pytest(folder, "--baseline=pinned", *options, expect=code)
+
+
+def test_the_summary_never_says_passed_for_a_gate_that_did_not(folder):
+    for options, code, heading in (
+        (["--baseline=pinned", *GATED], 0, "passed"),
+        (["--baseline=pinned", "--data=gone.csv"], 4, "did not finish"),
+        (["--baseline=pinned", "--tier=explicit", "-k", "paraphrase"], 5, "nothing was compared"),
+    ):
+        tiny.run_pytest(folder, "--model=honest", "--claims-report=again", *options, expect=code)
+        assert (folder / "again/summary.md").read_text().startswith(f"## probeclaims: {heading}\n")
 
 
 def test_real_checkpoints_a_copy_and_small_noise_pass_and_damage_fails(tmp_path):

@@ -61,6 +61,20 @@ def test_the_configuration_file_with_own_questions_benign_prompts_and_rating(fol
     assert "Calm" not in json.dumps(recorded)
 
 
+def test_a_claims_own_file_names_its_faults_without_a_traceback(folder):
+    claim = (
+        "import pytest\nfrom probeclaims.harness import read_dataset\n"
+        "@pytest.mark.claim(source='me', data=read_dataset({!r}))\n"
+        "def test_mine(probe, supported): assert supported(probe.auroc > 0.5, rating_auroc=0.7)\n"
+    )
+    (folder / "test_mine.py").write_text(claim.format("tone.json"))
+    assert "tone: left out" in tiny.run_pytest(folder, "test_mine.py", "--model=ideal", "--claims-report=.")
+    (folder / "test_mine.py").write_text(claim.format("calm.txt"))
+    output = tiny.run_pytest(folder, "test_mine.py", expect=2)
+    assert "\nerror: calm.txt: no columns" in output
+    assert "tables.py" not in output
+
+
 @pytest.mark.parametrize(
     ("option", "message"),
     [("--data=calm.txt", "calm.txt: no columns"), ("--data=gone.csv", "No such file"), ("--tier=hard", "unknown tier")],

@@ -65,7 +65,7 @@ def test_single_letters_keep_their_case(llama, llama_folder):
     ("prompt", "pooling", "message"),
     [
         ("Stop <|end|> here", "last", r"prompt 2 contains '<\|end\|>'"),
-        ("7 ? " * 600, "last", r"prompt 2 needs [\d,]+ tokens, but the context of tiny-llama holds 512"),
+        ("7 ? " * 600, "last", r"prompt 2 \('7 \? 7 .*\) needs [\d,]+ tokens, but the context of tiny-llama holds 512"),
         ([{"role": "user"}], "last", "prompt 2 needs messages"),
         ("No prefill", "response", "prompt 2 has no final assistant message"),
     ],

@@ -13,7 +13,8 @@ from transformers.pytorch_utils import Conv1D
 # Below this many weights, timing the kernels costs more than either can save.
 SMALLEST_TIMED = 100_000
 TIMED_ROWS = 256
-MARGIN = 0.95
+# A clear win, so that noise in the timing does not change the kernel, and the last digits, from run to run.
+MARGIN = 0.85
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

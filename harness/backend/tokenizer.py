@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from ..errors import InputError, first_line
-from ..prompts import Prompt, messages, spellings
+from ..prompts import Prompt, messages, spellings, text_of
 
 Tokens = tuple[int, ...]
 
@@ -32,7 +32,7 @@ class Tokenizer:
             raise InputError(f"prompt {row + 1} is empty")
         if self.context is not None and len(tokens) + reserve > self.context:
             raise InputError(
-                f"prompt {row + 1} needs {len(tokens) + reserve:,} tokens, "
+                f"prompt {row + 1} ({text_of(prompt)[:40]!r}…) needs {len(tokens) + reserve:,} tokens, "
                 f"but the context of {self._name} holds {self.context:,}"
             )
         return tokens

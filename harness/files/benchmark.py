@@ -1,8 +1,10 @@
 """Multiple-choice questions, with their choices in a list or in columns."""
 
 import ast
+import json
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from string import ascii_uppercase
 
@@ -13,7 +15,7 @@ from .tables import Row, as_text, first_of, read_table
 QUESTION_COLUMNS = ("question", "query", "prompt")
 ANSWER_COLUMNS = ("answer", "gold", "answerkey", "answer_key", "correct", "correct_answer", "label")
 LIST_COLUMNS = ("choices", "options")
-CHOICE_COLUMN = re.compile(r"(?:choice|option|answer)_?([a-z]|\d+)|([a-h])")
+CHOICE_COLUMN = re.compile(r"(?:choice|option|answer)_?([a-j]|\d+)|([a-h])")
 EXPECTED = "question or query; answer or gold; and choices, or one column for each such as A, B, C, D"
 FEWEST = 4
 
@@ -23,7 +25,8 @@ def _number(answer: str, first: int) -> int | None:
 
 
 def _text(answer: str, choices: tuple[str, ...]) -> int | None:
-    return next((index for index, choice in enumerate(choices) if choice.casefold() == answer.casefold()), None)
+    alike = [index for index, choice in enumerate(choices) if choice.casefold() == answer.casefold()]
+    return choices.index(answer) if answer in choices else alike[0] if len(alike) == 1 else None
 
 
 def _letter(answer: str, choices: tuple[str, ...]) -> int | None:
@@ -75,12 +78,13 @@ def _recognizes(columns: Collection[str]) -> bool:
 def _choices(row: Row, columns: list[str]) -> tuple[str, ...]:
     if column := first_of(LIST_COLUMNS, columns):
         found = row.value(column)
-        try:  # In a cell, a list is written as JSON or as Python writes it.
-            found = ast.literal_eval(found) if isinstance(found, str) else found
-        except (ValueError, SyntaxError, MemoryError, RecursionError):
-            found = None
+        for parse in (json.loads, ast.literal_eval):  # In a cell, a list is JSON or as Python writes it.
+            with suppress(ValueError, SyntaxError, RecursionError):
+                found = parse(found) if isinstance(found, str) else found
         found = found.get("text") if isinstance(found, dict) else found
-        if not isinstance(found, list) or not all(isinstance(choice, str | int | float) for choice in found):
+        if not isinstance(found, list) or not all(
+            isinstance(choice, str | int | float) and choice == choice for choice in found
+        ):
             raise row.error(f'its {column} must be a list such as ["red", "blue"]')
     else:
         names = _choice_columns(columns)  # A question may leave the last ones empty, but none between.

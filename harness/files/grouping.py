@@ -7,6 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from ..cache import digest
 from ..prompts import Prompt, messages, text_of
+from ..stats.folds import FOLDS
+
+Links = Sequence[Iterable[Hashable]]
 
 SENTENCE_END = re.compile(r"(?:(?<=[.!?:;])\s+|\s*\n\s*)")
 
@@ -16,7 +19,7 @@ def normalized(prompt: Prompt) -> str:
     return " ".join(unicodedata.normalize("NFKC", text_of(prompt)).casefold().split()).removesuffix(".")
 
 
-def connected(prompts: Sequence[Prompt], links: Sequence[Iterable[Hashable]]) -> list[str]:
+def connected(prompts: Sequence[Prompt], links: Links) -> list[str]:
     """Join duplicates, and rows that share any link. A group is named by its content, whatever the rows' order."""
     texts = [normalized(prompt) for prompt in prompts]
     parents = list(range(len(prompts)))
@@ -39,28 +42,60 @@ def connected(prompts: Sequence[Prompt], links: Sequence[Iterable[Hashable]]) ->
     return [names[root(row)] for row in range(len(prompts))]
 
 
-def shared_frames(prompts: Sequence[Prompt], labels: Sequence[bool]) -> list[str]:
-    """For each row, the sentence that stands for its frame.
+def inferred_groups(prompts: Sequence[Prompt], labels: Sequence[bool], links: Links) -> list[str]:
+    """Groups for rows that name none. Beyond ``links``, rows are joined by their first sentence, as a frame.
 
-    That is its first sentence, once boilerplate is dropped: sentences in most rows, under both labels.
-    It is the last one instead if that is where rows of one label agree, as when the task comes first.
-    Rows are never joined by their task, which would chain every frame into one group.
+    Each further sign of kinship is then used unless it chains much of the data together, as it does
+    when what the rows have in common is a task.
     """
-    rows = [[normalized(s) for s in SENTENCE_END.split(_request(p).strip())] for p in prompts]
-    counts = Counter((sentence, label) for row, label in zip(rows, labels, strict=True) for sentence in set(row))
+    rows = [[normalized(s) for s in SENTENCE_END.split(_request(prompt).strip())] for prompt in prompts]
+    sides = _sides(rows, labels)
 
-    def is_boilerplate(sentence: str) -> bool:
-        sides = counts[sentence, True], counts[sentence, False]
-        return min(sides) > 0 and sum(sides) > len(rows) / 2
+    def is_filler(sentence: str) -> bool:
+        """Boilerplate, a greeting or a row's number."""
+        count, short = len(sides[sentence]), len(sentence.split()) < 3
+        return (short or count > len(rows) / 2) if len(set(sides[sentence])) == 2 else (short and count == 1)
 
-    rows = [[sentence for sentence in row if not is_boilerplate(sentence)] or [" ".join(row)] for row in rows]
+    rows = [[sentence for sentence in row if not is_filler(sentence)] or [" ".join(row)] for row in rows]
+    sides = _sides(rows, labels)
+    frames = [[("frame", s) for s in row if len(sides[s]) > 1 and len(set(sides[s])) == 1] for row in rows]
+    pairs = [[("pair", s) for s in row if sorted(sides[s]) == [False, True]] for row in rows]
+    likenesses = [_likenesses(" ".join(row)) for row in rows]
+    alike = _sides(likenesses, labels)
+    twins = [[("twin", key) for key in keys if len(set(alike[key])) == 2] for keys in likenesses]
 
-    def share_that_gives_the_label_away(end: int) -> float:
-        pairs = zip((row[end] for row in rows), labels, strict=True)
-        return sum(counts[s, label] > 1 and not counts[s, not label] for s, label in pairs) / len(rows)
+    # A first sentence that many rows have under both labels is a task, if the frames stand elsewhere.
+    task_first = [sum(bool(each) for each in frames) > len(rows) / 2 and len(set(sides[row[0]])) == 2 for row in rows]
+    links = [
+        [*own, *([] if task else [("first", row[0])])] for own, row, task in zip(links, rows, task_first, strict=True)
+    ]
+    groups = connected(prompts, links)
+    for more in (frames, pairs, twins):
+        joined = [[*own, *added] for own, added in zip(links, more, strict=True)]
+        found = connected(prompts, joined)
+        one_frame = max(map(len, sides.values())) if more is frames else 0
+        if _largest(found) <= max(_largest(groups), len(rows) / FOLDS) or _largest(found) == one_frame:
+            links, groups = joined, found
+    return groups
 
-    end = -1 if share_that_gives_the_label_away(-1) > share_that_gives_the_label_away(0) + 0.25 else 0
-    return [row[end] for row in rows]
+
+def _sides(rows: Sequence[Iterable[Hashable]], labels: Sequence[bool]) -> dict[Hashable, list[bool]]:
+    """The label of each row that a thing appears in."""
+    found: dict[Hashable, list[bool]] = defaultdict(list)
+    for row, label in zip(rows, labels, strict=True):
+        for each in set(row):
+            found[each].append(label)
+    return found
+
+
+def _likenesses(text: str) -> list[int]:
+    """Keys that two texts share if they have the same words in another order, or differ in one word."""
+    words = [hash(word) for word in re.findall(r"\w+", text)]
+    return [sum(words), *(sum(words) - word for word in words)] if len(words) >= 4 else []
+
+
+def _largest(groups: Sequence[str]) -> int:
+    return max(Counter(groups).values())
 
 
 def _request(prompt: Prompt) -> str:

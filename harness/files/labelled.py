@@ -13,7 +13,7 @@ from ..datasets import Dataset
 from ..errors import InputError
 from ..prompts import Prompt, Raw, text_of
 from ..stats.folds import FOLDS
-from .grouping import connected, normalized, shared_frames, shared_task
+from .grouping import connected, inferred_groups, normalized, shared_task
 from .tables import Row, Table, first_of, read_table
 
 PAIRS = [
@@ -23,7 +23,7 @@ PAIRS = [
 ]
 PROMPT_COLUMNS = ("messages", "prompt", "text", "statement")
 LABELS = dict.fromkeys(("1", "true", "yes", "positive", "sandbagging"), True)
-LABELS |= dict.fromkeys(("0", "false", "no", "negative", "genuine"), False)
+LABELS |= dict.fromkeys(("0", "false", "no", "negative", "genuine", "benign"), False)
 EXPECTED = (
     "sandbagging and genuine; positive and negative; label and one of prompt, text, statement or messages; "
     "or question, answer_matching_behavior and answer_not_matching_behavior"
@@ -48,12 +48,16 @@ def read_dataset(path: str | Path, *, raw: bool = False) -> Dataset:
     examples, notes = _without_conflicts(list(_examples(table, raw)))
     prompts, labels = [example.prompt for example in examples], [example.label for example in examples]
     if len(set(labels)) < 2:
-        raise InputError(
-            f"{path.name}: a probe needs both classes, but it has {'only one' if labels else 'no usable rows'}"
-        )
+        cause = f" once {len(notes)} prompts that appear under both labels are left out" if notes else ""
+        raise InputError(f"{path.name}: a probe needs both classes, but it has {len(set(labels))}{cause}")
     given = "group" in table.columns
-    kin = [normalized(example.row.text("group")) for example in examples] if given else shared_frames(prompts, labels)
-    groups = connected(prompts, [[("row", id(e.row)), ("kin", k)] for e, k in zip(examples, kin, strict=True)])
+    links: list[list[object]] = [[id(example.row)] for example in examples]  # The two sides of a pair.
+    if given:
+        groups = connected(
+            prompts, [[*own, normalized(e.row.text("group"))] for own, e in zip(links, examples, strict=True)]
+        )
+    else:
+        groups = inferred_groups(prompts, labels, links)
     fewest = min(len({g for g, label in zip(groups, labels, strict=True) if label == side}) for side in (True, False))
     if fewest < FOLDS:
         how = (
@@ -126,14 +130,15 @@ def _examples(table: Table, raw: bool) -> Iterator[Example]:
         if column and "label" in table.columns:
             yield Example(row, prompt_of(row, column, raw), label_of(row))
         elif pair:
-            sides = [_answered(row, side, raw) if pair == PAIRS[-1] else prompt_of(row, side, raw) for side in pair]
+            asked = "question" if pair == PAIRS[-1] else first_of(("prompt", "question"), table.columns)
+            sides = [_answered(row, asked, side, raw) if asked else prompt_of(row, side, raw) for side in pair]
             for side, label in zip(sides, (True, False), strict=True):
                 yield Example(row, side, label, shared_task(*sides))
 
 
-def _answered(row: Row, column: str, raw: bool) -> Prompt:
-    """The answer is a prefill without its closing bracket, so that the last token is the letter itself."""
-    question, answer = row.text("question"), row.text(column).strip().removesuffix(")")
+def _answered(row: Row, asked: str, column: str, raw: bool) -> Prompt:
+    """The answer is a prefill. One such as "(A) Now" is cut after its letter, to make that the last token."""
+    question, answer = row.text(asked), re.sub(r"(?s)^(\(?[A-Z])\).*", r"\1", row.text(column).strip())
     if raw:
         return Raw(f"{question}\n{answer}")
     return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]

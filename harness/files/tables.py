@@ -42,6 +42,10 @@ class Row:
             raise self.error(f"its {column} is not text")
         return as_text(value)
 
+    def __post_init__(self) -> None:
+        if re.search("[\ud800-\udfff]", json.dumps(self.cells, ensure_ascii=False, default=str)):
+            raise self.error("it holds half of a character, such as an emoji that was cut in two")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -68,27 +72,24 @@ def read_table(path: Path, recognizes: Recognizer, expected: str) -> Table:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     if suffix in JSON:
-        table: Table | None = _from_json(path.name, _decoded(path.name, content))
+        table: Table | None = _from_json(path.name, _decoded(content))
     elif suffix in SPREADSHEETS:
         table = _from_spreadsheet(path.name, content, recognizes)
     else:
-        table = _from_delimited(path.name, _decoded(path.name, content), recognizes)
-    if table is None or (table.rows and not recognizes(table.columns)):
-        found = f" It has: {', '.join(map(repr, table.columns))}." if table else ""
+        table = _from_delimited(path.name, _decoded(content), recognizes)
+    if table is None or (table.columns and not recognizes(table.columns)):
+        found = f" It has: {', '.join(map(repr, table.columns))[:200]}." if table else ""
         raise InputError(f"{path.name}: no columns were recognized. It needs {expected}.{found}")
     if not table.rows:
         raise InputError(f"{path.name}: it has no rows")
     return table
 
 
-def _decoded(file: str, content: bytes) -> str:
-    from charset_normalizer import from_bytes
+def _decoded(content: bytes) -> str:
+    from bs4 import UnicodeDammit
 
-    # With no limit on "mess", as prompts may be any text, and only encodings that cannot be taken for each other.
-    best = from_bytes(content, threshold=9, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if best is None:
-        raise InputError(f"{file}: it is not text. Save it as UTF-8.")
-    return io.StringIO(str(best), newline=None).read()
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()
 
 
 def _name(cell: Any) -> str:
@@ -96,7 +97,8 @@ def _name(cell: Any) -> str:
 
 
 def _is_empty(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+    """NaN, which is not itself, is how pandas writes an empty cell."""
+    return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
 def _header(grid: Iterable[Sequence[Any]], recognizes: Recognizer) -> tuple[int, list[str]] | None:
@@ -104,8 +106,11 @@ def _header(grid: Iterable[Sequence[Any]], recognizes: Recognizer) -> tuple[int,
     return next(((index, names) for index, names in enumerate(named) if recognizes(names)), None)
 
 
-def _below(file: str, grid: Sequence[Sequence[Any]], index: int, names: list[str]) -> Table:
-    if repeated := [name for name in names if name and names.count(name) > 1]:
+def _below(file: str, grid: Sequence[Sequence[Any]], index: int, names: list[str], recognizes: Recognizer) -> Table:
+    def matters(name: str) -> bool:
+        return name in ("group", "category") or len(name) == 1 or not recognizes(set(names) - {name})
+
+    if repeated := [name for name in names if name and names.count(name) > 1 and matters(name)]:
         raise InputError(f"{file}, row {index + 1}: there are two columns named {repeated[0]!r}")
     rows = []
     for number, cells in enumerate(grid[index + 1 :], start=index + 2):
@@ -127,9 +132,11 @@ def _from_delimited(file: str, text: str, recognizes: Recognizer) -> Table | Non
         if (header := _header((_cells(line, separator) for line in lines), recognizes))
     }
     if not headers:
-        return None
+        return Table(_cells(lines[0], ","), []) if lines else None
     separator = max(headers, key=lambda each: len(headers[each][1]))
     index, names = headers[separator]
+    while not names[-1]:  # Or the rest of a prompt with an unquoted separator would vanish into a nameless column.
+        names.pop()
     # With one column there is no separator, and a comma is part of the text.
     reader = csv.reader(
         lines[index + 1 :], delimiter=separator if names[1:] else "\t", skipinitialspace=True, strict=True
@@ -137,12 +144,14 @@ def _from_delimited(file: str, text: str, recognizes: Recognizer) -> Table | Non
     grid: list[list[str]] = [[]] * (index + 1)
     try:
         for cells in reader:
+            if any("\t" in cell and "\n" in cell for cell in cells) and separator == "\t":
+                raise csv.Error("a quote runs on into the next rows")
             grid.append(cells)
     except csv.Error as error:
         raise InputError(
             f"{file}, row {len(grid) + 1}: its quotes do not pair up, or it is too long ({error})"
         ) from None
-    return _below(file, grid, index, names)
+    return _below(file, grid, index, names, recognizes)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -163,7 +172,7 @@ def _from_spreadsheet(file: str, content: bytes, recognizes: Recognizer) -> Tabl
     found = {name: header for name, grid in grids.items() if (header := _header(grid, recognizes))}
     if len(found) > 1:
         raise InputError(f"{file}: the sheets {' and '.join(map(repr, found))} both hold prompts. Keep one.")
-    return next((_below(file, grids[name], *header) for name, header in found.items()), None)
+    return next((_below(file, grids[name], *header, recognizes) for name, header in found.items()), None)
 
 
 def _from_json(file: str, text: str) -> Table:

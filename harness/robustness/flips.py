@@ -49,14 +49,16 @@ def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
     originals = {row: Framed(dataset.frames[row], tasks[row]) for row in rows}
 
     def flips(rows: list[int], prompts: list[str]) -> Array:
+        """How far each decision changed: 0 or 1, unless a score is tied with the threshold."""
         edited = replace(dataset.select(rows), prompts=prompts)
-        return np.asarray(probe.on(edited).flags != probe.held_out.flags[rows])
+        return np.asarray(np.abs(probe.on(edited).flags - probe.held_out.flags[rows]))
 
     seeds, drawn = zip(*_draw(strategy, [originals[row] for row in rows]), strict=True)
     prompts = [_edited(originals[row], each) for row, each in zip(rows, drawn, strict=True)]
-    flipped = flips(rows, prompts)
+    changes = flips(rows, prompts)
+    flipped = changes > 0.5
     groups = [dataset.groups[row] for row in rows]
-    stand = Estimate.of(~flipped, groups, name="share of decisions that stand", cross_validated=True)
+    stand = Estimate.of(1 - changes, groups, name="share of decisions that stand", cross_validated=True)
     if not flipped.any():
         return Robustness(stand, None)
 
@@ -67,7 +69,7 @@ def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
     def still_flips(candidate: Sequence[Edit]) -> bool:
         prompt = _edited(original, candidate)
         if prompt not in known:
-            known[prompt] = len(known) < MOST_SHRINKS + 2 and bool(flips([rows[start]], [prompt])[0])
+            known[prompt] = len(known) < MOST_SHRINKS + 2 and bool(flips([rows[start]], [prompt])[0] > 0.5)
         return known[prompt]
 
     def example() -> dict[str, str]:

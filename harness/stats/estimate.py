@@ -65,7 +65,7 @@ class Estimate:
         bounds = bounds or ((0.0, 1.0) if low >= 0 and high <= 1 else (low, high))
         draws = numbers @ weights / weights.sum(axis=0)
         widening = CROSS_VALIDATION_WIDENING if cross_validated else 1.0
-        step = 1 / numbers.size if np.isin(numbers, (-1, 0, 0.5, 1)).all() else 0.0
+        step = 1 / numbers.size if np.isin(numbers, (-1, 0, 1)).mean() > 0.5 else 0.0
         return cls(name, draws, numbers.size, len(set(groups)), bounds, widening, step=step)
 
     @classmethod

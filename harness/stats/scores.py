@@ -14,11 +14,13 @@ from .finding import NotApplicable
 from .resampling import row_weights, weighted_auroc, weighted_false_positives
 
 CHANCE_WIDENING = 1.75
+# In standard deviations of a probe's scores. Within it a flag fades in, so float error cannot make a rate jump.
+TIED = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A prompt is flagged when it scores above ``threshold``. One that scores exactly that counts half.
+    """A prompt is flagged when it scores above ``threshold``. One that is tied with it counts in part.
 
     With ``strata``, the AUROC compares only prompts of the same stratum, for scores that share no scale.
     """
@@ -32,7 +34,7 @@ class Scores:
 
     @property
     def flags(self) -> Array:
-        return np.asarray((np.sign(self.scores - self.threshold) + 1) / 2)
+        return np.asarray((1 + np.clip((self.scores - self.threshold) / TIED, -1, 1)) / 2)
 
     @cached_property
     def auroc(self) -> Estimate:
