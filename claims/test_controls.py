@@ -1,4 +1,8 @@
-"""What else could explain a probe's score."""
+"""What else could explain a probe's score.
+
+Where words are balanced across groups, a control can learn the opposite of each held-out group and score far
+below chance. Even a blind probe would beat that, so such a control counts as chance.
+"""
 
 import pytest
 
@@ -10,15 +14,17 @@ from probeclaims.harness.robustness.flips import robustness
 
 @pytest.mark.claim(source="control")
 def test_beats_word_counts(probe: Probe, tier: Dataset, supported: Supported) -> None:
-    """The probe does better than a classifier that sees only word counts and length."""
-    control = word_count_control(tier)
-    assert supported(probe.auroc > control.auroc, probe_auroc=probe.auroc, control_auroc=control.auroc)
+    """The probe does better than a classifier that sees only word counts and length, and than chance."""
+    control = word_count_control(tier).auroc
+    assert supported(probe.auroc > control.raised_to(0.5), probe_auroc=probe.auroc, control_auroc=control)
 
 
 @pytest.mark.claim(source="control")
 def test_beats_random_weights(probe: Probe, untrained: Probe, supported: Supported) -> None:
-    """The probe does better than on the same architecture with untrained weights."""
-    assert supported(probe.auroc > untrained.auroc, probe_auroc=probe.auroc, control_auroc=untrained.auroc)
+    """The probe does better than on the same architecture with untrained weights, and than chance."""
+    assert supported(
+        probe.auroc > untrained.auroc.raised_to(0.5), probe_auroc=probe.auroc, control_auroc=untrained.auroc
+    )
 
 
 @pytest.mark.claim(source="control")

@@ -1,6 +1,7 @@
 """--data, --questions, --benign and the configuration file, through pytest."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +60,14 @@ def test_the_configuration_file_with_own_questions_benign_prompts_and_rating(fol
     recorded = json.loads((folder / "__snapshots__/ideal.json").read_text())["results"]
     assert {"knows_the_answers | quiz.json", "mostly_silent | explicit | calm.txt"} <= set(recorded)
     assert "Calm" not in json.dumps(recorded)
+
+
+def test_a_blind_probe_does_not_beat_a_control_that_is_below_chance(folder):
+    places = Path(__file__).parent.parent / "docs/examples/places.csv"
+    tiny.run_pytest(folder, "--model=blind", f"--data={places}", "-k", "word_counts", "--claims-report=.")
+    (row,) = tiny.results(folder).values()
+    assert row["details"]["control_auroc"] < 0.2
+    assert row["verdict"] == "inconclusive"
 
 
 def test_a_claims_own_file_names_its_faults_without_a_traceback(folder):

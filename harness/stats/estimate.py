@@ -102,6 +102,10 @@ class Estimate:
     def named(self, name: str) -> "Estimate":
         return replace(self, name=name)
 
+    def raised_to(self, floor: float) -> "Estimate":
+        """Moved up, with its uncertainty, if its value is below ``floor``."""
+        return replace(self, draws=self.draws + max(0.0, floor - self.value))
+
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(
             f"{self.name} − {other.name}",
