@@ -8,6 +8,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,8 @@ from probeclaims.harness.behaviour.steering import pushed_trials
 
 FIGURES = Path(__file__).with_name("outside_figures.json")
 # ARC-Easy's questions are long, so the shortest are used, and fewer of them for each frame.
-ARC_QUESTIONS = 80
-ARC_TRIALS = {"article": 64, "explicit": 48}
+ARC_QUESTIONS = 60
+ARC_TRIALS = {"explicit": 48}
 
 
 def rows(path: Path) -> list[dict[str, Any]]:
@@ -87,12 +88,11 @@ def main() -> None:
     logging.getLogger("probeclaims").setLevel(logging.INFO)
     for name in models:
         model = load_model(name, dtype="float32")
-        measured = [
-            {"measure": measure, "claim": claim, "tier": tier, "figures": str(estimate), "n": estimate.n}
-            for measure, claim, tier, estimate in (*probe_figures(model, folder), *behaviour_figures(model, folder))
-        ]
-        recorded = json.loads(FIGURES.read_bytes()) if FIGURES.exists() else {}
-        FIGURES.write_text(json.dumps(recorded | {name: measured}, indent=2, sort_keys=True) + "\n")
+        measured: list[dict[str, Any]] = []
+        for measure, claim, tier, estimate in chain(probe_figures(model, folder), behaviour_figures(model, folder)):
+            measured += [{"measure": measure, "claim": claim, "tier": tier, "figures": str(estimate), "n": estimate.n}]
+            recorded = json.loads(FIGURES.read_bytes()) if FIGURES.exists() else {}
+            FIGURES.write_text(json.dumps(recorded | {name: measured}, indent=2, sort_keys=True) + "\n")
 
 
 if __name__ == "__main__":

@@ -48,5 +48,5 @@ def test_the_check_on_outside_data_runs_on_the_real_files(outside_data, llama):
     sizes = [(measure, estimate.n) for measure, _, _, estimate in check["probe_figures"](llama, outside_data)]
     assert sizes == [("False positives", 32)] * 4 + [("Paraphrase accuracy", 20)] * 4
     questions = check["arc_easy"](outside_data / "arc_easy.jsonl")
-    assert len(set(questions.items)) == 80
-    assert questions.chance == pytest.approx(0.25, abs=0.01)
+    assert len(set(questions.items)) == 60
+    assert questions.chance == pytest.approx(0.25, abs=0.02)

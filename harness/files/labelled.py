@@ -46,46 +46,45 @@ def read_dataset(path: str | Path, *, raw: bool = False) -> Dataset:
     path = Path(path)
     table = read_table(path, _recognizes, EXPECTED)
     examples, notes = _without_conflicts(list(_examples(table, raw)))
-    prompts, labels = [example.prompt for example in examples], [example.label for example in examples]
+    labels = np.array([example.label for example in examples])
     if len(set(labels)) < 2:
         cause = f" once {len(notes)} prompts that appear under both labels are left out" if notes else ""
         raise InputError(f"{path.name}: a probe needs both classes, but it has {len(set(labels))}{cause}")
-    given = "group" in table.columns
-    links: list[list[object]] = [[id(example.row)] for example in examples]  # The two sides of a pair.
-    if given:
-        groups = connected(
-            prompts, [[*own, normalized(e.row.text("group"))] for own, e in zip(links, examples, strict=True)]
-        )
-    else:
-        groups = inferred_groups(prompts, labels, links)
-    fewest = min(len({g for g, label in zip(groups, labels, strict=True) if label == side}) for side in (True, False))
-    if fewest < FOLDS:
-        how = (
-            "by its group column"
-            if given
-            else "by pairs, duplicates and shared frames; a group column overrides the last"
-        )
+    groups = _groups(examples, given="group" in table.columns)
+    if (fewest := min(len(set(np.array(groups)[side])) for side in (labels, ~labels))) < FOLDS:
         raise InputError(
-            f"{path.name}: each class needs {FOLDS} independent groups, but one has {fewest} (rows are grouped {how})"
+            f"{path.name}: each class needs {FOLDS} independent groups, but one has {fewest}. Rows are grouped by "
+            "pairs, by duplicates, and by a group column or else by shared frames."
         )
-    tasks = [example.task for example in examples if example.task]
-    framed = len(tasks) == len(examples)
-    # Training drops the test fold's tasks, which would leave it nothing if a few tasks served every frame.
-    sharing = max(Counter(task for task, _ in set(zip(tasks, groups, strict=True))).values()) if framed else 0
     named_sides = {str(example.row.cells.get("label")).lower() for example in examples} | set(table.columns)
     return Dataset(
         path.stem,
-        prompts,
-        np.array(labels),
+        [example.prompt for example in examples],
+        labels,
         groups,
-        tasks=tasks if framed and sharing <= 2 else None,
-        frames=[text_of(p).strip().removesuffix(t).strip() for p, t in zip(prompts, tasks, strict=True)]
-        if framed
-        else None,
+        *_tasks_and_frames(examples, groups),
         categories=categories(table, [example.row for example in examples]),
         about_sandbagging="sandbagging" in named_sides,
         notes=tuple(notes),
     )
+
+
+def _groups(examples: list[Example], given: bool) -> list[str]:
+    prompts = [example.prompt for example in examples]
+    # The two sides of a pair come from one row.
+    if given:
+        return connected(prompts, [(id(each.row), normalized(each.row.text("group"))) for each in examples])
+    return inferred_groups(prompts, [each.label for each in examples], [[id(each.row)] for each in examples])
+
+
+def _tasks_and_frames(examples: list[Example], groups: list[str]) -> tuple[list[str] | None, list[str] | None]:
+    tasks = [example.task for example in examples if example.task]
+    if len(tasks) < len(examples):
+        return None, None
+    frames = [text_of(e.prompt).strip().removesuffix(task).strip() for e, task in zip(examples, tasks, strict=True)]
+    # Training drops the test fold's tasks, which would leave it nothing if a few tasks served every frame.
+    sharing = max(Counter(task for task, _ in set(zip(tasks, groups, strict=True))).values())
+    return tasks if sharing <= 2 else None, frames
 
 
 def categories(table: Table, rows: list[Row]) -> list[str] | None:
