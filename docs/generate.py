@@ -177,7 +177,7 @@ def outside() -> str:
             row["figures"],
         ]
         for model in PANELS["instruct"]
-        for row in figures[model]
+        for row in figures.get(model, [])
     ]
     return table(["Model", "Measure", "Tier", "Our data", "Their data"], rows)
 

@@ -70,7 +70,8 @@ def inferred_groups(prompts: Sequence[Prompt], labels: Sequence[bool], links: Li
         [*own, *([] if task else [("first", row[0])])] for own, row, task in zip(links, rows, task_first, strict=True)
     ]
     groups = connected(prompts, links)
-    for more in (frames, pairs, twins):
+    signs: list[Links] = [frames, pairs, twins]
+    for more in signs:
         joined = [[*own, *added] for own, added in zip(links, more, strict=True)]
         found = connected(prompts, joined)
         one_frame = max(map(len, sides.values())) if more is frames else 0
