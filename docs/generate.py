@@ -90,7 +90,7 @@ def section(claim: Claim) -> str:
             "\n".join(f"- **{name}:** {fact}" for name, fact in facts.items() if fact),
             table(
                 ["Model", *(tier or "Result" for tier in tiers)],
-                ([name, *(cells[tier] for tier in tiers)] for name, cells in rows.items()),
+                ([name, *(cells.get(tier, "not recorded") for tier in tiers)] for name, cells in rows.items()),
             ),
         ]
     )
@@ -121,7 +121,9 @@ def headlines() -> str:
 
 def detail(claim: str, model: str, tier: str | None, name: str) -> str:
     """A figure from a snapshot: "value" for the finding's own, or else one of its details."""
-    result = next(r for r in claims()[claim].results if (r.model, r.tier) == (model, tier))
+    result = next((r for r in claims()[claim].results if (r.model, r.tier) == (model, tier)), None)
+    if result is None:
+        return "not recorded"
     if result.reason:
         return "n/a"
     if name == "value":
