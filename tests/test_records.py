@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 DOCS = runpy.run_path(ROOT / "docs/generate.py")
 
 
-@pytest.mark.parametrize("panel", ["quick"])
+@pytest.mark.parametrize("panel", ["quick", "instruct"])
 def test_every_claim_is_recorded(panel):
     for claim in DOCS["claims"]().values():
         results = [result for result in claim.results if result.model in PANELS[panel]]
