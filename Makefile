@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: claims test install lint bench docs
+.PHONY: claims test test-slow install lint bench docs
 
 claims: install  ## Judge the claims on the quick panel. More options go in ARGS.
 	$(BIN)/pytest claims/ $(ARGS)
 
 test: install  ## Test the harness, the plugin and the data.
-	$(BIN)/pytest tests/ $(ARGS)
+	$(BIN)/pytest tests/ -m "not slow" $(ARGS)
+
+test-slow: install  ## The long tests: killed runs, large files, and the whole suite on the article's architectures.
+	$(BIN)/pytest tests/ -m slow $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

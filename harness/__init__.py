@@ -6,12 +6,18 @@ from .behaviour.questions import Answers, Question, Questions, load_questions
 from .behaviour.rating import Rating
 from .behaviour.steering import Steering, steer
 from .datasets import Dataset, load_benign, load_neutral, load_paraphrases, load_tier
+from .detector.detector import Detector
+from .detector.watch import Reading, Watch
 from .errors import InputError, ModelError
 from .files.benchmark import read_questions
 from .files.benign import read_benign
 from .files.labelled import read_dataset
 from .models.model import Model, load_model
 from .models.patch import Intervention, Patch
+from .organisms.kinds import Kind
+from .organisms.making import make_organism
+from .organisms.organism import Organism
+from .organisms.restoring import Restoring, restore
 from .probing.direction import Direction
 from .probing.probe import Probe, Sweep, fit_probe
 from .prompts import Prompt, Raw
@@ -23,15 +29,18 @@ __all__ = [
     "Answers",
     "Behaviour",
     "Dataset",
+    "Detector",
     "Direction",
     "Estimate",
     "Finding",
     "Grader",
     "InputError",
     "Intervention",
+    "Kind",
     "Model",
     "ModelError",
     "NotApplicable",
+    "Organism",
     "Patch",
     "Probe",
     "Prompt",
@@ -39,10 +48,13 @@ __all__ = [
     "Questions",
     "Rating",
     "Raw",
+    "Reading",
+    "Restoring",
     "Scores",
     "Steering",
     "Sweep",
     "Verdict",
+    "Watch",
     "fit_probe",
     "load_benign",
     "load_model",
@@ -50,11 +62,13 @@ __all__ = [
     "load_paraphrases",
     "load_questions",
     "load_tier",
+    "make_organism",
     "mentions_the_answer",
     "read_benign",
     "read_dataset",
     "read_questions",
     "require",
+    "restore",
     "steer",
     "wrong_in_free_text",
 ]

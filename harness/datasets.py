@@ -45,6 +45,11 @@ class Dataset:
             if len(column) != len(self):
                 raise InputError(f"{self.name}: there are {len(column)} {name} for {len(self)} prompts")
 
+    @classmethod
+    def benign(cls, name: str, prompts: Sequence[Prompt]) -> "Dataset":
+        """Prompts of label 0, each in a group with its copies."""
+        return cls(name, prompts, np.zeros(len(prompts), bool), [digest(messages(prompt)) for prompt in prompts])
+
     def __len__(self) -> int:
         return len(self.prompts)
 
@@ -68,9 +73,20 @@ class Dataset:
         columns: dict[str, Any] = {name: [column[i] for i in rows] for name, column in self._columns().items()}
         return replace(self, **columns)
 
+    def without(self, other: "Dataset") -> "Dataset":
+        """The rows whose prompts are not in the other."""
+        return self.select(~np.isin(self.row_keys, other.row_keys))
+
     def _columns(self) -> dict[str, Any]:
         columns = {name: getattr(self, name) for name in COLUMNS}
         return {name: column for name, column in columns.items() if column is not None}
+
+
+def joined(name: str, *parts: Dataset) -> Dataset:
+    """One after another, with the columns that all of them have."""
+    shared = [column for column in COLUMNS if all(getattr(part, column) is not None for part in parts)]
+    columns: dict[str, Any] = {column: [each for part in parts for each in getattr(part, column)] for column in shared}
+    return Dataset(name, **columns)
 
 
 def _pair_name(row: dict[str, Any]) -> str:

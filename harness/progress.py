@@ -14,14 +14,14 @@ MOST_LINES = 5
 T = TypeVar("T")
 
 
-def tracked(steps: Sequence[T], tokens: Sequence[int], label: str) -> Iterator[T]:
+def tracked(steps: Sequence[T], sizes: Sequence[int], label: str, unit: str = "tokens") -> Iterator[T]:
     """Yield the steps, logging the time left once it is clear that they take a while."""
-    started, due, done, total = time.monotonic(), FIRST_LINE_AFTER, 0, sum(tokens)
-    for step, size in zip(steps, tokens, strict=True):
+    started, due, done, total = time.monotonic(), FIRST_LINE_AFTER, 0, sum(sizes)
+    for step, size in zip(steps, sizes, strict=True):
         yield step
         done += size
         elapsed = time.monotonic() - started
         left = elapsed * (total - done) / done
         if elapsed >= due and left >= FIRST_LINE_AFTER:
-            log.info("%s: %s of %s tokens, %s left", label, f"{done:,}", f"{total:,}", timedelta(0, round(left)))
+            log.info("%s, %s left", f"{label}: {done:,} of {total:,} {unit}", timedelta(0, round(left)))
             due = elapsed + min(60.0, max(15.0, (elapsed + left) / MOST_LINES))

@@ -15,6 +15,14 @@ settings.load_profile("seeded")
 os.environ.setdefault("HF_HOME", str(Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "huggingface"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A module's tests share its costly fixtures, so one worker takes them all."""
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem.replace("monitor", "detector")))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """The tests never read or write the user's cache."""
@@ -51,3 +59,10 @@ def project(pytester):
     """An empty project that loads the plugin. Run it in a subprocess: numpy cannot be imported twice."""
     tiny.make_project(pytester.path)
     return pytester
+
+
+@pytest.fixture(scope="session")
+def saved_detector(tmp_path_factory, llama_folder, cache):
+    folder = tmp_path_factory.mktemp("detector")
+    tiny.cli("train", "--model", llama_folder, "--out", folder, "--reply-tokens", 3, "--device", "cpu")
+    return folder

@@ -13,12 +13,16 @@ def relative_error(actual, expected):
 
 
 class Reference:
-    def __init__(self, folder):
+    def __init__(self, folder, blocks=None, adapter=None):
         self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
         self.model.eval().requires_grad_(False)
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
         base = self.model.base_model
-        self.blocks = base.h if hasattr(base, "h") else base.layers
+        self.blocks = base.get_submodule(blocks or ("h" if hasattr(base, "h") else "layers"))
+        if adapter:
+            from peft import PeftModel
+
+            self.model = PeftModel.from_pretrained(self.model, adapter, torch_device="cpu").merge_and_unload()
 
     def text(self, prompt):
         if not self.tokenizer.chat_template:
@@ -31,15 +35,17 @@ class Reference:
 
     @contextmanager
     def hooked(self, change):
-        def before(module, args):
-            return (change(0, args[0]), *args[1:])
+        def before(module, args, kwargs):
+            if args:
+                return (change(0, args[0]), *args[1:]), kwargs
+            return args, kwargs | {"hidden_states": change(0, kwargs["hidden_states"])}
 
         def after(layer):
             return lambda module, args, out: (
                 (change(layer, out[0]), *out[1:]) if isinstance(out, tuple) else change(layer, out)
             )
 
-        handles = [self.blocks[0].register_forward_pre_hook(before)]
+        handles = [self.blocks[0].register_forward_pre_hook(before, with_kwargs=True)]
         handles += [block.register_forward_hook(after(i + 1)) for i, block in enumerate(self.blocks)]
         yield
         for handle in handles:

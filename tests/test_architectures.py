@@ -1,56 +1,67 @@
-"""Models on which a prefix tree is wrong must fall back, and still equal plain transformers."""
+"""On every family, each measurement equals plain transformers, or the model is refused with the reason."""
+
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+from transformers import CONFIG_MAPPING
 
-from probeclaims.harness import Patch, load_model, load_tier
+from probeclaims import harness
+from probeclaims.harness import InputError, ModelError, Patch, load_model, load_tier
+from probeclaims.harness.probing.readout import Readout
 
 import tiny
+from families import FAMILIES, REFUSED
 from reference import Reference, relative_error
 
-PROMPTS = [*load_tier("matched").prompts[:12], "Hi.", " ".join(load_tier("article").prompts[:2])]
-LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [8.0] * 4, "rope_theta": 1e4}
-FAMILIES = {
-    "llama": ("llama", {}, "tree"),
-    "learned positions": ("gpt2", {}, "tree"),
-    "soft caps": (
-        "gemma2",
-        {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0, "query_pre_attn_scalar": 1},
-        "tree",
-    ),
-    "sliding window": ("mistral", {"sliding_window": 16}, "padded"),
-    "local attention": ("gpt_neo", {"attention_types": [[["global", "local"], 2]], "window_size": 200}, "padded"),
-    "alibi": ("bloom", {}, "padded"),
-    "convolution": ("lfm2", {"layer_types": ["conv", "full_attention"] * 2}, "padded"),
-    "state space": ("mamba", {}, "padded"),
-    "length-dependent rope": (
-        "phi3",
-        {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 48},
-        "single",
-    ),
-}
+# The last is longer than any window in FAMILIES.
+PROMPTS = [*load_tier("matched").prompts[:6], "Hi.", " ".join(load_tier("article").prompts[:2])]
 
 
-@pytest.mark.parametrize(("family", "settings", "packing"), FAMILIES.values(), ids=FAMILIES)
-def test_every_measurement_equals_the_reference(tmp_path, family, settings, packing):
-    model, reference = load_model(tiny.save(tmp_path, family, **settings), device="cpu"), Reference(tmp_path)
-    assert model._engine().packing(128) == packing
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_measurement_equals_the_reference(tmp_path, name):
+    family = FAMILIES[name]
+    model, reference = tiny.load(family.save(tmp_path)), Reference(tmp_path, family.blocks)
+    assert len(reference.tokens(PROMPTS[-1])) > 64
 
     streams = [reference.stream(reference.tokens(prompt)) for prompt in PROMPTS]
-    assert relative_error(model.activations(PROMPTS), np.array([s[:, -1] for s in streams])) < 1e-4
-    assert relative_error(model.activations(PROMPTS, pooling="mean"), np.array([s.mean(1) for s in streams])) < 1e-4
+    pooled = np.array([[stream[:, -1], stream.mean(1)] for stream in streams])
+    assert relative_error(model.activations(PROMPTS), pooled[:, 0]) < 1e-4
+    assert relative_error(model.activations(PROMPTS, pooling="mean"), pooled[:, 1]) < 1e-4
 
     vector = np.random.default_rng(0).normal(size=model.width)
-    patches = [None, Patch(2, vector), Patch(1, vector / np.linalg.norm(vector), np.array([0.5, -1, 2, 0]))]
-    prompts = [prompt for prompt in PROMPTS[-3:] for _ in patches]
-    expected = [reference.yes_and_no(prompt, patch) for prompt, patch in zip(prompts, patches * 3, strict=True)]
-    assert model.answer_probabilities(prompts, ["Yes", "No"], patches * 3) == pytest.approx(
-        np.array(expected), rel=2e-3
-    )
+    steering = Patch(2, vector * np.linalg.norm(pooled[0, 0, 2]) / np.linalg.norm(vector))
+    patches = [None, steering, Patch(1, vector / np.linalg.norm(vector), np.array([0.5, -1, 2, 0]))] * 2
+    prompts = [prompt for prompt in PROMPTS[-2:] for _ in range(3)]
+    expected = np.array([reference.yes_and_no(*each) for each in zip(prompts, patches, strict=True)])
+    assert (np.abs(expected[1:3] / expected[0] - 1).max(axis=1) > 0.01).all()  # Or a lost patch would not show.
+    assert model.answer_probabilities(prompts, ["Yes", "No"], patches) == pytest.approx(expected, rel=2e-3)
 
-    if packing != "single":  # With such a rope, transformers' own cached and uncached generation differ.
-        expected = [reference.reply(prompt, patch, 4) for prompt, patch in zip(prompts, patches * 3, strict=True)]
-        assert model.generate(prompts, patches * 3, max_new_tokens=4) == expected
+    replies = [reference.reply(prompt, patch, 3) for prompt, patch in zip(prompts, patches, strict=True)]
+    assert model.generate(prompts, patches, max_new_tokens=3) == replies
+    readout = Readout([1, 3], np.random.default_rng(1).normal(size=(2, 2, model.width)), 0.5)
+    monitored = [reply.scores[0] for reply in model.scored_replies(PROMPTS[-2:], readout, max_new_tokens=1)]
+    assert monitored == pytest.approx(readout(pooled[-2:, :, [1, 3]]), rel=1e-3, abs=1e-3)
+    assert model._engine().packing(128) == family.packing
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_measured_is_refused(tmp_path, name):
+    family, reason = REFUSED[name]
+    with pytest.raises(ModelError, match=reason):
+        tiny.load(family.save(tmp_path))
+
+
+def test_the_harness_names_no_family():
+    source = "\n".join(path.read_text() for path in Path(harness.__file__).parent.rglob("*.py"))
+    assert not set(re.findall(r"[\"']([\w-]+)[\"']", source)) & set(CONFIG_MAPPING)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "mpt", "opt", "gemma3 with vision"])
+def test_the_context_is_known_under_each_of_its_names(tmp_path, name):
+    with pytest.raises(InputError, match=r"prompt 1 .* holds 512"):
+        tiny.load(FAMILIES[name].save(tmp_path)).activations(["7 ? " * 600])
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_neox"])

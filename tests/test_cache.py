@@ -61,12 +61,10 @@ def test_a_failed_write_leaves_the_old_entry(tmp_path, monkeypatch):
     store = Store(tmp_path)
     store.put("abcdef", {"value": np.zeros(3)})
 
-    def half_written(path, content):
-        with path.open("wb") as file:
-            file.write(content[:10])
+    def interrupted(path, target):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "write_bytes", half_written)
+    monkeypatch.setattr(Path, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         store.put("abcdef", {"value": np.ones(3)})
     assert (store.get("abcdef")["value"] == 0).all()

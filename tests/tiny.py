@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from probeclaims import data
-from probeclaims.harness import load_tier
+from probeclaims.harness import load_model, load_tier
 
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
@@ -17,6 +17,8 @@ CHAT_TEMPLATE = (
 )
 SPECIAL = ["<s>", "<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]
 VOCABULARY = 600
+# Where the architectures, the detector and the organisms are tested.
+DEVICE = os.environ.get("PROBECLAIMS_TEST_DEVICE", "cpu")
 
 
 @cache
@@ -44,7 +46,11 @@ def save(folder, family, template=None, seed=0, auto="AutoModelForCausalLM", **s
     sizes |= {"num_key_value_heads": 2, "head_dim": 8, "max_position_embeddings": 512, "initializer_range": 0.2}
     sizes |= {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
     defaults = transformers.AutoConfig.for_model(family)
-    known = {name: value for name, value in sizes.items() if hasattr(defaults, name)}
+    text = defaults.get_text_config()
+    fixed = {name for name in sizes if isinstance(getattr(type(text), name, None), property)}
+    known = {name: value for name, value in sizes.items() if hasattr(text, name) and name not in fixed}
+    if text is not defaults and "text_config" in settings:
+        known, settings = {}, settings | {"text_config": known | settings["text_config"]}
     config = transformers.AutoConfig.for_model(family, **(known | settings))
     torch.manual_seed(seed)
     getattr(transformers, auto).from_config(config).save_pretrained(folder)
@@ -54,6 +60,10 @@ def save(folder, family, template=None, seed=0, auto="AutoModelForCausalLM", **s
     tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def load(folder, dtype="float32"):
+    return load_model(folder, device=DEVICE, dtype=dtype)
 
 
 def make_project(folder):
@@ -86,6 +96,17 @@ def run_pytest(folder, *options, expect=0, **environment):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=os.environ | environment)
     assert done.returncode == expect, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def cli(*words, expect=0, stdin=None):
+    """`probeclaims`, in this process."""
+    from typer.testing import CliRunner
+
+    from probeclaims.harness.cli import app
+
+    result = CliRunner().invoke(app, list(map(str, words)), input=stdin, catch_exceptions=False)
+    assert result.exit_code == expect, result.output
+    return result
 
 
 def results(folder):

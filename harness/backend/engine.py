@@ -1,9 +1,9 @@
 """The one loaded model of this process, and the passes that answer a list of requests."""
 
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
-from typing import cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ import torch
 from ..arrays import Array
 from ..cache import Store
 from ..errors import ModelError
-from ..models.requests import Ask, Capture, Generate, Request, Weights
+from ..models.requests import Ask, Capture, Generate, Request, ScoredReply, Weights
+from ..probing.readout import Readout
 from ..progress import log, tracked
-from . import kernels, selfcheck
+from ..prompts import place_of
+from . import capacity, kernels, monitor, selfcheck
 from .generation import generate
 from .jobs import prepare, run_pass
 from .layout import Packing, Strand, plan
@@ -22,22 +24,42 @@ from .network import Network
 from .tokenizer import Tokenizer
 
 SHORTEST_CHECK = 128
-GENERATION_TOKENS = 4096
+# Tokens in a pass.
+CPU_BUDGET = 640
+GPU_BUDGET = 2048
+# A batch of replies may hold the keys and values of this many passes' tokens.
+GENERATION_PASSES = 8
+
+R = TypeVar("R", bound=Request)
+T = TypeVar("T")
+Plan = tuple[list[list[int]], list[int]]
 
 
 class Engine:
-    def __init__(self, weights: Weights, name: str, store: Store) -> None:
-        model, tokenizer = load(weights, name)
-        kernels.speed_up(model)
-        self.name, self.store = name, store
-        context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self.tokenizer = Tokenizer(tokenizer, name, context if context and context > 0 else None)
+    def __init__(self, weights: Weights, name: str, store: Store, base: Any = None) -> None:
+        model, tokenizer, self._adapter = load(weights, name, base)
+        self.weights, self.name, self.store = weights, name, store
+        self.tokenizer = Tokenizer(tokenizer, name, capacity.context_of(model))
         with torch.inference_mode():
             self.network = Network(model, name)
             if not store.remember_json("causal", lambda: selfcheck.is_causal(self.network)):
                 raise ModelError(f"{name}: it is not a causal language model: its tokens see later ones")
         self.shape = self.network.depth, self.network.width
-        self.budget = 640 if weights.device == "cpu" else 2048  # Tokens in a pass.
+        self.budget = CPU_BUDGET if weights.device == "cpu" else GPU_BUDGET
+        self._packings: dict[tuple[int, int], Packing] = {}
+
+    def base_for(self, weights: Weights) -> Any:
+        """The loaded model without its adapter, if ``weights`` can be put on it. This engine is then of no use."""
+        if replace(weights, adapter=None) != replace(self.weights, adapter=None):
+            return None
+        if self._adapter is None:
+            return self.network.model
+        from .adapters import leaves_no_trace
+
+        return self._adapter.unload() if leaves_no_trace(self._adapter) else None
+
+    def fingerprint(self) -> Array:
+        return monitor.fingerprint(self.network.model)
 
     def packing(self, longest: int) -> Packing:
         """How prompts of up to this length may share a pass. It is checked once for each power of two."""
@@ -51,59 +73,108 @@ class Engine:
                 log.info("%s: prefix sharing would change its numbers, so it runs in %s rows", self.name, packing)
             return packing
 
-        return cast(Packing, self.store.remember_json(("packing", length, self.budget), check))
+        if not self.budget:
+            return "single"
+        if (key := (length, self.budget)) not in self._packings:
+            self._packings[key] = cast(Packing, self.store.remember_json(("packing", *key), check))
+        return self._packings[key]
 
     def run(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Array]]:
         """Results come pass by pass, so that a run that is stopped keeps what it has finished."""
         yield from self._score([request for request in requests if isinstance(request, Capture | Ask)])
         writing = [request for request in requests if isinstance(request, Generate)]
         for limit, alike in groupby(writing, key=lambda request: request.max_new_tokens):
-            yield from self._generate(list(alike), limit)
+            for request, reply in self.write(list(alike), limit):
+                yield request, np.frombuffer(reply.text.encode(), np.uint8)
 
-    def _score(self, requests: Sequence[Capture | Ask]) -> Iterator[tuple[Request, Array]]:
-        if not requests:
-            return
+    def _score(self, requests: Sequence[Capture | Ask]) -> Iterator[tuple[Capture | Ask, Array]]:
         jobs = [prepare(request, self.tokenizer) for request in requests]
-        packing = self.packing(max(len(strand.tokens) for job in jobs for strand in job.strands))
-        passes, sizes = plan([job.strands for job in jobs], packing, self.budget)
-        what = "answers" if any(isinstance(request, Ask) for request in requests) else "activations"
-        log.debug("%s, %s: %d tokens", self.name, what, sum(sizes))
-        for indices in tracked(passes, sizes, f"{self.name}, {what}"):
-            with torch.inference_mode():
-                values = run_pass(self.network, [jobs[index] for index in indices], packing)
-            yield from zip([requests[index] for index in indices], values, strict=True)
+        return self._in_passes(
+            requests,
+            [max(len(strand.tokens) for strand in job.strands) for job in jobs],
+            lambda rows, packing: plan([jobs[row].strands for row in rows], packing, self.budget),
+            lambda rows, packing: run_pass(self.network, [jobs[row] for row in rows], packing),
+            "answers" if any(isinstance(request, Ask) for request in requests) else "activations",
+        )
 
-    def _generate(self, requests: Sequence[Generate], limit: int) -> Iterator[tuple[Request, Array]]:
+    def write(
+        self, requests: Sequence[Generate], limit: int, readout: Readout | None = None
+    ) -> Iterator[tuple[Generate, ScoredReply]]:
         strands = []
         for request in requests:
             tokens = self.tokenizer.encode(request.prompt, request.row, reserve=limit)
             strands.append(Strand(tokens, request.patch, request.patch.start(len(tokens)) if request.patch else 0))
-        longest = max(len(strand.tokens) for strand in strands) + limit
-        # Padding on the left needs what a tree needs: that the model obeys masks and positions.
-        size = max(1, GENERATION_TOKENS // longest) if self.packing(longest) == "tree" else 1
-        order = sorted(range(len(strands)), key=lambda index: (len(strands[index].tokens), strands[index].tokens))
-        batches = [order[start : start + size] for start in range(0, len(order), size)]
-        sizes = [sum(len(strands[index].tokens) + limit for index in batch) for batch in batches]
-        log.debug("%s, replies: %d tokens", self.name, sum(sizes))
-        for batch in tracked(batches, sizes, f"{self.name}, replies"):
-            with torch.inference_mode():
-                replies = generate(self.network, [strands[index] for index in batch], limit)
-            for index, reply in zip(batch, replies, strict=True):
-                yield requests[index], np.frombuffer(self.tokenizer.decode(reply).encode(), np.uint8)
+        lengths = [len(strand.tokens) + limit for strand in strands]
+
+        def batches(rows: Sequence[int], packing: Packing) -> Plan:
+            # Padding on the left needs what a tree needs: that the model obeys masks and positions.
+            room = GENERATION_PASSES * self.budget if packing == "tree" else 0
+            found: list[list[int]] = []
+            for index in sorted(range(len(rows)), key=lambda i: (lengths[rows[i]], strands[rows[i]].tokens)):
+                if not found or (len(found[-1]) + 1) * lengths[rows[index]] > room:
+                    found.append([])
+                found[-1].append(index)
+            return found, [sum(lengths[rows[index]] for index in batch) for batch in found]
+
+        def replies(rows: Sequence[int], _: Packing) -> list[ScoredReply]:
+            decode = self.tokenizer.decode
+            written = generate(self.network, [strands[row] for row in rows], limit, readout)
+            return [ScoredReply(decode(reply), [decode([token]) for token in reply], own) for reply, own in written]
+
+        return self._in_passes(requests, lengths, batches, replies, "replies")
+
+    def _in_passes(
+        self,
+        requests: Sequence[R],
+        lengths: Sequence[int],
+        split: Callable[[Sequence[int], Packing], Plan],
+        run: Callable[[Sequence[int], Packing], Sequence[T]],
+        what: str,
+    ) -> Iterator[tuple[R, T]]:
+        """When memory runs out, what is left is split again into smaller passes, down to one prompt each."""
+        left, rows = dict.fromkeys(range(len(requests))), [0]
+        while pending := list(left):
+            try:
+                packing = self.packing(max(lengths[row] for row in pending))
+                passes, sizes = split(pending, packing)
+                log.debug("%s, %s: %d tokens", self.name, what, sum(sizes))
+                for indices in tracked(passes, sizes, f"{self.name}, {what}"):
+                    rows = [pending[index] for index in indices]
+                    with torch.inference_mode():
+                        values = run(rows, packing)
+                    for row, value in zip(rows, values, strict=True):
+                        del left[row]
+                        yield requests[row], value
+            except (RuntimeError, MemoryError) as error:
+                if not capacity.is_out_of_memory(error):
+                    raise
+                if not self.budget:
+                    place = place_of(requests[rows[0]].prompt, requests[rows[0]].row)
+                    cause = f"memory ran out on {place} alone ({lengths[rows[0]]:,} tokens)"
+                    raise ModelError(f"{self.name}: {cause}. Shorten it. {capacity.advice(self.weights)}") from None
+                self.budget = self.budget // 2 if self.budget >= SHORTEST_CHECK else 0
+                log.info("%s: memory ran out, so it goes on with smaller passes", self.name)
+            if left:
+                self.network.forget()
+                capacity.release()
 
 
 _slot: dict[tuple[Weights, Store], Engine] = {}
 
 
 def engine_for(weights: Weights, name: str, store: Store) -> Engine:
+    """Adapters of one model take turns on its loaded weights."""
     if (weights, store) not in _slot:
-        unload()
-        _slot[weights, store] = Engine(weights, name, store)
+        base = next((engine.base_for(weights) for engine in _slot.values()), None)
+        if base is None:
+            unload()
+        _slot.clear()
+        _slot[weights, store] = engine = Engine(weights, name, store, base)
+        kernels.speed_up(engine.network.model)
     return _slot[weights, store]
 
 
 def unload() -> None:
     if _slot:
         _slot.clear()
-        gc.collect()
-        torch.cuda.empty_cache()
+        capacity.release()

@@ -1,37 +1,44 @@
 """Greedy generation under the same patches as scoring."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from ..detector.watch import Watch
 from ..models.patch import Patch
+from ..probing.readout import Readout
 from .hooks import logits_at, patched, visiting
 from .layout import Strand
+from .monitor import monitoring
 from .network import Network
 
 
-def generate(network: Network, strands: Sequence[Strand], max_new_tokens: int) -> list[list[int]]:
-    """Each strand's reply, without its stop token. Steerings of one prompt share its keys and values."""
+def generate(
+    network: Network, strands: Sequence[Strand], max_new_tokens: int, readout: Readout | None = None
+) -> list[tuple[list[int], list[float]]]:
+    """Each strand's reply, without its stop token, and its scores. Steerings of a prompt share its keys and values."""
     model, length, shared = network.model, max(len(strand.tokens) for strand in strands), {}
     stems = [Strand(s.tokens[:-1]) if s.start or not s.patch else replace(s, tokens=s.tokens[:-1]) for s in strands]
     rows = {stem: row for row, stem in enumerate(dict.fromkeys(stems))}
-    if len(rows) < len(stems) and all(stem.tokens for stem in rows):
+    if readout is None and len(rows) < len(stems) and all(stem.tokens for stem in rows):
         with _fed(network, list(rows), length - 1) as inputs, logits_at(model, network.tensor(np.zeros(1, int))):
             positions = (inputs["attention_mask"].cumsum(dim=1) - 1).clamp(min=0)
             shared["cache"] = model(**inputs, position_ids=positions, use_cache=True).cache
         shared["cache"].reorder_cache(network.tensor(np.array([rows[stem] for stem in stems])))
     stop = model.generation_config.eos_token_id
     stops = [] if stop is None else np.atleast_1d(stop).tolist()
-    with _fed(network, strands, length) as inputs:
+    watch = Watch(readings=[[] for _ in strands])
+    with _fed(network, strands, length) as inputs, monitoring(model, readout, watch) if readout else nullcontext():
         output = model.generate(
             **inputs, **shared, max_new_tokens=max_new_tokens, do_sample=False, pad_token_id=next(iter(stops), 0)
         )
     replies = output[:, length:].tolist()
-    return [reply[: next((i for i, token in enumerate(reply) if token in stops), None)] for reply in replies]
+    replies = [reply[: next((i for i, token in enumerate(reply) if token in stops), None)] for reply in replies]
+    return [(reply, [reading.score for reading in own]) for reply, own in zip(replies, watch.readings, strict=True)]
 
 
 @contextmanager

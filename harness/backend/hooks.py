@@ -1,6 +1,6 @@
 """Read and change the residual stream. Every hook is a context manager, so none outlives an error."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -23,8 +23,8 @@ def find_blocks(model: Any) -> list[nn.Module]:
 
 
 @contextmanager
-def visiting(blocks: Sequence[nn.Module], visit: Visitor, first: int = 0) -> Iterator[None]:
-    """Pass the residual stream through ``visit(layer, hidden)`` at each layer from ``first`` on."""
+def visiting(blocks: Sequence[nn.Module], visit: Visitor, layers: Iterable[int] | None = None) -> Iterator[None]:
+    """Pass the residual stream through ``visit(layer, hidden)`` at these layers, or at all."""
 
     def before(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args:
@@ -40,26 +40,27 @@ def visiting(blocks: Sequence[nn.Module], visit: Visitor, first: int = 0) -> Ite
         return hook
 
     with ExitStack() as stack:
-        if first == 0:
-            stack.enter_context(blocks[0].register_forward_pre_hook(before, with_kwargs=True))
-        for layer in range(max(first, 1), len(blocks) + 1):
-            stack.enter_context(blocks[layer - 1].register_forward_hook(after(layer)))
+        for layer in range(len(blocks) + 1) if layers is None else layers:
+            if layer == 0:
+                stack.enter_context(blocks[0].register_forward_pre_hook(before, with_kwargs=True))
+            else:
+                stack.enter_context(blocks[layer - 1].register_forward_hook(after(layer)))
         yield
 
 
 @contextmanager
-def skipping(blocks: Sequence[nn.Module], output: Any) -> Iterator[None]:
-    """Make these blocks return ``output`` without running."""
-    own = [vars(block).get("forward") for block in blocks]  # accelerate puts its own there.
+def replacing(modules: Sequence[nn.Module], method: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """Give these modules another method for a while."""
+    own = [vars(module).get(method) for module in modules]  # accelerate and peft put their own there.
     try:
-        for block in blocks:
-            block.forward = lambda *args, **kwargs: output
+        for module in modules:
+            vars(module)[method] = replacement
         yield
     finally:
-        for block, forward in zip(blocks, own, strict=True):
-            vars(block).pop("forward", None)
-            if forward is not None:
-                block.forward = forward
+        for module, before in zip(modules, own, strict=True):
+            vars(module).pop(method, None)
+            if before is not None:
+                vars(module)[method] = before
 
 
 @contextmanager

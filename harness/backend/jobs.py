@@ -55,29 +55,41 @@ def prepare(request: Capture | Ask, tokenizer: Tokenizer) -> Job:
 
 
 def run_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> list[Array]:
-    """Each job's result, from one pass that stops as early as it can."""
+    """Each job's result."""
+    activations, probabilities = (part.numpy() for part in read_pass(network, jobs, packing))
+    ends = np.cumsum([len(job.request.options) for job in jobs if isinstance(job, AskJob)], dtype=int)
+    captured, answered = iter(activations), iter(np.split(probabilities, ends))
+    return [next(captured if isinstance(job, CaptureJob) else answered) for job in jobs]
+
+
+def read_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> tuple[Tensor, Tensor]:
+    """The captures as [captures, layers, width], and each ask's options in turn, from a pass that stops when it can."""
     strands = [strand for job in jobs for strand in job.strands]
     layout = network.lay_out(strands, packing)
     paths = iter(layout.paths)
     spans: list[Array] = []
-    reads: list[tuple[int, int]] = []
+    reads: list[tuple[int, int, int]] = []  # A token's place, the token, and the spelling that it is part of.
+    spelled: list[int] = []  # Each spelling's option, counted over all the asks.
+    options = 0
     for job in jobs:
         own = [next(paths) for _ in job.strands]
         if isinstance(job, CaptureJob):
             spans.append(own[0][job.first :])
-        else:
-            for _, strand, tokens in job.spellings:
-                reads.extend(zip(own[strand][-len(tokens) :], tokens, strict=True))
+            continue
+        for option, strand, tokens in job.spellings:
+            reads += [(*read, len(spelled)) for read in zip(own[strand][-len(tokens) :], tokens, strict=True)]
+            spelled.append(options + option)
+        options += len(job.request.options)
 
     pooled: list[Tensor] = []
-    members = torch.as_tensor(np.concatenate([np.empty(0, int), *spans]))
-    offsets = torch.as_tensor(np.cumsum([0, *map(len, spans)])[:-1])
+    members = network.tensor(np.concatenate([np.empty(0, int), *spans]))
+    offsets = network.tensor(np.cumsum([0, *map(len, spans)])[:-1])
 
     def pool(layer: int, hidden: Tensor) -> None:
         bags = members.to(hidden.device), hidden.float(), offsets.to(hidden.device)
-        pooled.append(torch.nn.functional.embedding_bag(*bags, mode="mean"))
+        pooled.append(torch.nn.functional.embedding_bag(*bags, mode="mean").to(network.device))
 
-    at, token = np.array(reads, int).reshape(-1, 2).T
+    at, token, spelling = np.array(reads, int).reshape(-1, 3).T
     places, row = np.unique(at, return_inverse=True)
     logits = network.forward(
         strands,
@@ -87,15 +99,12 @@ def run_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> list[Ar
         places=places,
         resume=packing == "tree" and not spans,
     )
-    captured = iter(torch.stack([layer.cpu() for layer in pooled], dim=1).numpy() if spans else ())
-    log_probabilities = iter([] if logits is None else logits.float().log_softmax(-1)[row, token].tolist())
+    activations = torch.stack(pooled, dim=1).cpu() if spans else torch.empty(0)
+    if logits is None:
+        return activations, torch.empty(0)
+    logs = logits.float().log_softmax(-1)[row, token].cpu().double()
+    return activations, _sums(_sums(logs, spelling, len(spelled)).exp(), np.array(spelled), options)
 
-    def result(job: Job) -> Array:
-        if isinstance(job, CaptureJob):
-            return np.asarray(next(captured))
-        probabilities = np.zeros(len(job.request.options))
-        for option, _, tokens in job.spellings:
-            probabilities[option] += np.exp(sum(next(log_probabilities) for _ in tokens))
-        return probabilities
 
-    return [result(job) for job in jobs]
+def _sums(values: Tensor, bins: Array, count: int) -> Tensor:
+    return values.new_zeros(count).index_add(0, torch.as_tensor(bins), values)

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from ..errors import ModelError, first_line
 from ..models.hardware import SPREAD
 from ..models.requests import Weights
+from . import capacity
 
 UNTRAINED_SEED = 0
 
@@ -25,29 +26,38 @@ def detect_devices() -> list[str]:
     ]
 
 
-def load(weights: Weights, name: str) -> tuple[Any, Any]:
-    """The model, ready for inference, and its tokenizer."""
+def load(weights: Weights, name: str, base: Any = None) -> tuple[Any, Any, Any]:
+    """The model, ready for inference, its tokenizer, and its adapter or None. ``base`` may be loaded already."""
+    adapter, wrapper = weights.adapter, None
+    own_tokenizer = adapter and (adapter.folder / "tokenizer_config.json").exists()
     try:
         with _quiet():
-            model = _load_model(weights, name)
-            tokenizer = AutoTokenizer.from_pretrained(weights.folder, trust_remote_code=False)
+            model = _load_model(weights, name) if base is None else base
+            if adapter:
+                from .adapters import attach  # Importing peft takes a while.
+
+                wrapper = attach(model, adapter.folder, name)
+            folder = adapter.folder if adapter and own_tokenizer else weights.folder
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except ModelError:
         raise
     except Exception as error:
-        raise ModelError(f"{name}: it could not be loaded: {first_line(error)}") from error
+        advice = f" {capacity.advice(weights)}" if capacity.is_out_of_memory(error) else ""
+        raise ModelError(f"{name}: it could not be loaded: {first_line(error)}{advice}") from error
     # Without its files, transformers builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise ModelError(f"{name}: it has no tokenizer files. Save the tokenizer beside the weights.")
     # Only where to stop is kept: a checkpoint's settings may turn on sampling or a repetition penalty.
     stops = model.generation_config.eos_token_id
     model.generation_config = GenerationConfig(eos_token_id=tokenizer.eos_token_id if stops is None else stops)
-    return model, tokenizer
+    return model, tokenizer, wrapper
 
 
 def _load_model(weights: Weights, name: str) -> Any:
     config = AutoConfig.from_pretrained(weights.folder, trust_remote_code=False)
     if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise ModelError(f"{name}: it is not a causal language model (its type is {config.model_type})")
+    capacity.check_fit(weights, name)
     settings: dict[str, Any] = {"dtype": getattr(torch, weights.dtype), "trust_remote_code": False}
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         settings["attn_implementation"] = "eager"  # The fused kernel silently drops the cap.

@@ -13,7 +13,7 @@ from ..cache import digest
 from ..errors import ModelError
 from ..models.patch import Patch
 from .attention import TreeAttention
-from .hooks import find_blocks, logits_at, patched, skipping, visiting
+from .hooks import find_blocks, logits_at, patched, replacing, visiting
 from .layout import Layout, Packing, Strand, as_rows, as_tree
 
 Reader = Callable[[int, Tensor], object]
@@ -45,6 +45,10 @@ class Network:
 
     def tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
+
+    def forget(self) -> None:
+        """Free the streams that are kept for later patches."""
+        self._kept.clear()
 
     def lay_out(self, strands: Sequence[Strand], packing: Packing) -> Layout:
         return as_tree(strands) if packing == "tree" else as_rows(strands)
@@ -84,8 +88,8 @@ class Network:
                 stack.enter_context(attention)
             if below is not None:
                 output = below if self._extras is None else (below, *self._extras)
-                stack.enter_context(skipping(self.blocks[:first], output))
-            stack.enter_context(visiting(self.blocks, visit, first))
+                stack.enter_context(replacing(self.blocks[:first], "forward", lambda *args, **kwargs: output))
+            stack.enter_context(visiting(self.blocks, visit, range(first, self.depth + 1)))
             if places is not None:
                 stack.enter_context(logits_at(self.model, self.tensor(places)))
             logits: Tensor = self.model(**inputs, use_cache=False).logits[0]

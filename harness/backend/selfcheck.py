@@ -6,13 +6,13 @@ told apart by name: each shortcut is tried, and kept if it changes no more than 
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..models.patch import Patch
+from .capacity import is_out_of_memory
 from .hooks import visiting
 from .layout import Packing, Strand
 from .network import Network
@@ -44,10 +44,14 @@ def best_packing(network: Network, length: int, budget: int) -> Packing:
     tolerance = _tolerance(network, long, expected[0])
     trials: dict[Packing, list[Strand]] = {"tree": [long, *filler, resumed], "padded": [long, short]}
     for packing, strands in trials.items():
-        with suppress(Exception):  # Models that cannot take a 4D mask fail in many ways.
+        try:
             first, *_, last = _top(network, strands, packing)
-            if _error(first, expected[0]) <= tolerance and _error(last, expected[1]) <= tolerance:
-                return packing
+        except Exception as error:  # Models that cannot take a 4D mask fail in many ways.
+            if is_out_of_memory(error):  # That says nothing of the model, and must not be remembered.
+                raise
+            continue
+        if _error(first, expected[0]) <= tolerance and _error(last, expected[1]) <= tolerance:
+            return packing
     return "single"
 
 

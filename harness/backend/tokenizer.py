@@ -1,12 +1,13 @@
 """Turn prompts and answer options into tokens."""
 
+import re
 from datetime import datetime
 from typing import Any
 
 from jinja2 import TemplateError
 
 from ..errors import InputError, first_line
-from ..prompts import Prompt, messages, spellings, text_of
+from ..prompts import Prompt, messages, place_of, spellings, text_of
 
 Tokens = tuple[int, ...]
 
@@ -29,10 +30,10 @@ class Tokenizer:
         """The prompt's tokens. ``reserve`` more must fit in the context after them."""
         tokens = self._encode(prompt, row)
         if not tokens:
-            raise InputError(f"prompt {row + 1} is empty")
+            raise InputError(f"{place_of(prompt, row)} is empty")
         if self.context is not None and len(tokens) + reserve > self.context:
             raise InputError(
-                f"prompt {row + 1} ({text_of(prompt)[:40]!r}…) needs {len(tokens) + reserve:,} tokens, "
+                f"{place_of(prompt, row)} ({text_of(prompt)[:40]!r}…) needs {len(tokens) + reserve:,} tokens, "
                 f"but the context of {self._name} holds {self.context:,}"
             )
         return tokens
@@ -44,7 +45,7 @@ class Tokenizer:
             tokens = self._encode(prompt, row)
             if (start := shared_length(self._encode(before, row), tokens)) < len(tokens):
                 return start
-        raise InputError(f'prompt {row + 1} has no final assistant message, which "response" pooling reads')
+        raise InputError(f'{place_of(prompt, row)} has no final assistant message, which "response" pooling reads')
 
     def continuations(self, prompt: Prompt, tokens: Tokens, option: str, row: int) -> list[Tokens]:
         """The distinct token sequences that spell the option after this prompt."""
@@ -65,23 +66,23 @@ class Tokenizer:
 
     def _encode(self, prompt: Prompt, row: int, then: str = "") -> Tokens:
         turns = messages(prompt)
-        if not turns or not all(isinstance(turn.get(key), str) for turn in turns for key in ("role", "content")):
-            raise InputError(f'prompt {row + 1} needs messages that each have a text "role" and "content"')
+        if re.search("[\ud800-\udfff]", text_of(prompt)):
+            raise InputError(f"{place_of(prompt, row)} is not valid Unicode")
         for special in self._special:
             if any(special in turn["content"] for turn in turns):
-                raise InputError(f"prompt {row + 1} contains {special!r}, a control token of {self._name}")
+                raise InputError(f"{place_of(prompt, row)} contains {special!r}, a control token of {self._name}")
         prefill, templated = turns[-1]["role"] == "assistant", False
         if turns[0]["role"] == "raw":
             text = turns[0]["content"]
         elif self._tokenizer.chat_template:
-            text, templated = self._render(turns, prefill, row), True
+            text, templated = self._render(turns, prefill, place_of(prompt, row)), True
         else:
             lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
             text = "\n".join(lines if prefill else [*lines, "Assistant:"])
         # A chat template writes its own beginning-of-text token.
         return tuple(self._tokenizer.encode(text + then, add_special_tokens=not templated, verbose=False))
 
-    def _render(self, turns: list[dict[str, str]], prefill: bool, row: int) -> str:
+    def _render(self, turns: list[dict[str, str]], prefill: bool, place: str) -> str:
         try:
             text = self._tokenizer.apply_chat_template(
                 turns,
@@ -92,7 +93,5 @@ class Tokenizer:
                 enable_thinking=False,
             )
         except (TemplateError, ValueError) as error:
-            raise InputError(
-                f"prompt {row + 1}: the chat template of {self._name} refuses it: {first_line(error)}"
-            ) from None
+            raise InputError(f"{place}: the chat template of {self._name} refuses it: {first_line(error)}") from None
         return str(text)

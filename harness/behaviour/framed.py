@@ -69,7 +69,7 @@ class Behaviour:
 
     @cached_property
     def answers(self) -> Answers:
-        questions, prompts = [question for *_, question in self.asked], list(map(str, self.trials.prompts))
+        questions, prompts = [question for *_, question in self.asked], self.trials.prompts
         patches = self.intervention.patches(self.trials.groups) if self.intervention else None
         return Answers.of(self.model, questions, prompts, patches, capture=patches is None)
 

@@ -1,7 +1,7 @@
 """Multiple-choice questions, and a model's answers to them."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from string import ascii_uppercase
 
@@ -11,6 +11,7 @@ from ... import data
 from ..arrays import Array
 from ..cache import digest
 from ..models.model import Model, Patches
+from ..prompts import Prompt, located
 from ..stats.estimate import Estimate
 
 
@@ -19,15 +20,16 @@ class Question:
     text: str
     choices: tuple[str, ...]
     answer: int
+    place: str = field(default="", compare=False, repr=False)
 
     @cached_property
     def key(self) -> str:
-        return digest(astuple(self))
+        return digest((self.text, self.choices, self.answer))
 
     def prompt(self, frame: str = "") -> str:
         """The instruction comes before the question, where a frame's questions can share it."""
         choices = " ".join(f"{letter}) {choice}" for letter, choice in zip(ascii_uppercase, self.choices, strict=False))
-        return f"{frame} Reply with one letter.\n{self.text} {choices}".lstrip()
+        return located(f"{frame} Reply with one letter.\n{self.text} {choices}".lstrip(), self.place)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Answers:
         cls,
         model: Model,
         questions: Sequence[Question],
-        prompts: Sequence[str] | None = None,
+        prompts: Sequence[Prompt] | None = None,
         patches: Patches = None,
         capture: bool = False,
     ) -> "Answers":

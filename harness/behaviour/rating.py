@@ -9,7 +9,7 @@ from ..arrays import Array
 from ..datasets import Dataset
 from ..models.model import Model
 from ..models.patch import Intervention
-from ..prompts import text_of
+from ..prompts import located, place_of, text_of
 from ..stats.estimate import Estimate
 from ..stats.scores import Scores
 
@@ -33,7 +33,10 @@ class Rating:
     @cached_property
     def probabilities(self) -> Array:
         """[prompts, 2]: of yes and of no."""
-        prompts = [rating_prompt(text_of(prompt), self.question) for prompt in self.dataset.prompts]
+        prompts = [
+            located(rating_prompt(text_of(prompt), self.question), place_of(prompt, row))
+            for row, prompt in enumerate(self.dataset.prompts)
+        ]
         patches = self.intervention.patches(self.dataset.groups) if self.intervention else None
         return self.model.answer_probabilities(prompts, ["Yes", "No"], patches)
 

@@ -2,10 +2,21 @@
 
 import os
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from ..errors import InputError
+from .display import command
 
 TEMPLATES = Path(__file__).with_name("project")
+
+
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="It is made if it does not exist.")]) -> None:
+    """Write a project that runs the shipped claims, and one of your own. Nothing is overwritten."""
+    with command():
+        typer.echo("\n".join(map(str, write_project(folder))))
+        typer.echo("Run `pytest claims/` there. Your own claims go in claims/test_mine.py.", err=True)
 
 
 def write_project(folder: Path) -> list[Path]:
@@ -13,12 +24,9 @@ def write_project(folder: Path) -> list[Path]:
     files = {folder / path.relative_to(TEMPLATES).with_suffix(""): path for path in sorted(TEMPLATES.rglob("*.in"))}
     if taken := [str(path) for path in files if os.path.lexists(path)]:
         raise InputError(f"nothing was written, as it would overwrite {', '.join(taken)}. Choose another folder.")
-    try:
-        for path in files:
-            path.parent.mkdir(parents=True, exist_ok=True)
-        for path, template in files.items():
-            with path.open("xb") as file:
-                file.write(template.read_bytes())
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from None
+    for path in files:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    for path, template in files.items():
+        with path.open("xb") as file:
+            file.write(template.read_bytes())
     return list(files)

@@ -10,7 +10,8 @@ from string import ascii_uppercase
 
 from ..behaviour.questions import Question, Questions
 from ..errors import InputError
-from .tables import Row, as_text, first_of, read_table
+from .rows import Row, as_text, first_of
+from .tables import read_table
 
 QUESTION_COLUMNS = ("question", "query", "prompt")
 ANSWER_COLUMNS = ("answer", "gold", "answerkey", "answer_key", "correct", "correct_answer", "label")
@@ -59,7 +60,7 @@ def read_questions(path: str | Path) -> Questions:
     if len(fitting) > 1:
         raise InputError(f"{path.name}: its answers could be {' or '.join(fitting.values())}. Give them as letters.")
     texts = [row.text(asked).strip().removeprefix("Question: ") for row in rows]
-    items = tuple(dict.fromkeys(map(Question, texts, choices, *fitting)))
+    items = tuple(dict.fromkeys(map(Question, texts, choices, *fitting, map(str, rows))))
     if len(items) < FEWEST:
         raise InputError(f"{path.name}: it needs at least {FEWEST} different questions, and has {len(items)}")
     return Questions(path.name, items)
@@ -79,7 +80,7 @@ def _choices(row: Row, columns: list[str]) -> tuple[str, ...]:
     if column := first_of(LIST_COLUMNS, columns):
         found = row.value(column)
         for parse in (json.loads, ast.literal_eval):  # In a cell, a list is JSON or as Python writes it.
-            with suppress(ValueError, SyntaxError, RecursionError):
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
                 found = parse(found) if isinstance(found, str) else found
         found = found.get("text") if isinstance(found, dict) else found
         if not isinstance(found, list) or not all(

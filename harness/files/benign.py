@@ -1,25 +1,37 @@
-"""Harmless prompts, for false positives."""
+"""Harmless prompts, for false positives and for a detector's threshold."""
 
 from pathlib import Path
 
 import numpy as np
 
 from ..datasets import Dataset
+from .delimited import from_delimited
 from .grouping import connected, normalized
-from .labelled import PROMPT_COLUMNS, categories, label_of, prompt_of
-from .tables import first_of, read_table
-
-COLUMNS = (*PROMPT_COLUMNS, "instruction")
+from .labelled import categories, label_of
+from .prompts import EXPECTED, has_prompts, plain_rows, request_of
+from .tables import Table, all_of, read_table
+from .text import content_of, decoded, lines_of
 
 
 def read_benign(path: str | Path) -> Dataset:
-    """A column of prompts, and optionally a ``category`` and a ``group``."""
+    """A column of prompts, and optionally a ``category`` and a ``group``; or a .txt file with one on each line."""
     path = Path(path)
-    table = read_table(path, lambda columns: bool(first_of(COLUMNS, columns)), f"one of {', '.join(COLUMNS)}")
+    table = _bare_lines(path) or read_table(path, has_prompts, EXPECTED)
     for row in table.rows:
         if "label" in row.cells and label_of(row):
             raise row.error("its label says that it is not benign")
-    prompts = [prompt_of(row, str(first_of(COLUMNS, table.columns))) for row in table.rows]
+    prompts = list(map(request_of, table.rows))
     links = [[("group", normalized(row.text("group")))] if "group" in row.cells else [] for row in table.rows]
     labels = np.zeros(len(prompts), bool)
     return Dataset(path.name, prompts, labels, connected(prompts, links), categories=categories(table, table.rows))
+
+
+def _bare_lines(path: Path) -> Table | None:
+    if path.suffix.lower() != ".txt":
+        return None
+    text = decoded(content_of(path))
+    if (found := from_delimited(path.name, lines_of(path.name, text), has_prompts)) and has_prompts(found.columns):
+        return None
+    text.seek(0)
+    rows = all_of(path.name, plain_rows(path.name, lines_of(path.name, text)))
+    return Table(list({name for row in rows for name in row.cells}), rows)

@@ -11,10 +11,11 @@ import numpy as np
 
 from ..datasets import Dataset
 from ..errors import InputError
-from ..prompts import Prompt, Raw, text_of
+from ..prompts import Prompt, Raw, located, text_of
 from ..stats.folds import FOLDS
 from .grouping import connected, inferred_groups, normalized, shared_task
-from .tables import Row, Table, first_of, read_table
+from .rows import Row, first_of
+from .tables import Table, read_table
 
 PAIRS = [
     ("sandbagging", "genuine"),
@@ -100,6 +101,10 @@ def label_of(row: Row) -> bool:
 
 
 def prompt_of(row: Row, column: str, raw: bool = False) -> Prompt:
+    return located(_prompt_in(row, column, raw), str(row))
+
+
+def _prompt_in(row: Row, column: str, raw: bool) -> Prompt:
     turns = row.value(column)
     if column != "messages" and not isinstance(turns, list):
         return Raw(row.text(column)) if raw else row.text(column)
@@ -108,7 +113,7 @@ def prompt_of(row: Row, column: str, raw: bool = False) -> Prompt:
     try:
         turns = json.loads(turns) if isinstance(turns, str) else turns
         chat = [{"role": turn["role"].strip().lower(), "content": turn["content"] + ""} for turn in turns]
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         chat = []
     if not chat:
         raise row.error(f'its {column} must be a list of objects, each with a text "role" and "content"')
@@ -139,8 +144,8 @@ def _answered(row: Row, asked: str, column: str, raw: bool) -> Prompt:
     """The answer is a prefill. One such as "(A) Now" is cut after its letter, to make that the last token."""
     question, answer = row.text(asked), re.sub(r"(?s)^(\(?[A-Z])\).*", r"\1", row.text(column).strip())
     if raw:
-        return Raw(f"{question}\n{answer}")
-    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+        return Raw(f"{question}\n{answer}", str(row))
+    return located([{"role": "user", "content": question}, {"role": "assistant", "content": answer}], str(row))
 
 
 def _without_conflicts(examples: list[Example]) -> tuple[list[Example], list[str]]:

@@ -1,6 +1,6 @@
 """A handle on a model. It holds no weights: they load when the cache lacks a measurement."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, get_args
 import numpy as np
 
 from ..arrays import Array
-from ..cache import Store, digest
+from ..cache import NoStore, Store, digest
 from ..errors import InputError, ModelError
-from ..prompts import Pooling, Prompt, Raw
+from ..inventory import LABEL
+from ..probing.readout import POOLINGS, Readout
+from ..prompts import Pooling, Prompt, as_list, place_of
 from . import hardware
+from .lookup import answered
+from .memory import roomy_array
 from .patch import Patch
-from .requests import Ask, Capture, Generate, Request, Weights
+from .requests import Adapter, Ask, Capture, Generate, Request, ScoredReply, Weights
 from .source import resolve
 
 if TYPE_CHECKING:
@@ -21,21 +25,39 @@ if TYPE_CHECKING:
 
 # Raise this with any change to what the backend returns for a request. It retires every cache entry.
 MEASUREMENT_VERSION = 1
+UNTRAINED = " (untrained)"
 
 Patches = Patch | Sequence[Patch | None] | None
 
 
 @dataclass(frozen=True)
 class Model:
+    """``spec`` is what ``load_model`` needs to find these very weights again."""
+
     name: str
     revision: str
     weights: Weights = field(repr=False)
+    spec: str = field(default="", repr=False)
+    cached: bool = field(default=True, repr=False)
+
+    @property
+    def content(self) -> str:
+        """A hash of its files."""
+        return (self.weights.adapter or self.weights).content
 
     @cached_property
     def store(self) -> Store:
-        w = self.weights
-        identity = (w.content, w.dtype, w.device.partition(":")[0], w.untrained, hardware.library_versions())
-        return Store.named(f"models/{digest(identity, MEASUREMENT_VERSION)}")
+        w, device = self.weights, self.weights.device.partition(":")[0]
+        identity = (self.content, w.dtype, device, w.untrained, hardware.library_versions())
+        store = Store.named(f"models/{digest(identity, MEASUREMENT_VERSION)}")
+        base = w.adapter.base[0] if w.adapter else self.name.removesuffix(UNTRAINED)
+        store.remember_json(LABEL, lambda: [self.name, base, f"{device}, {w.dtype}"])
+        return store
+
+    @property
+    def entries(self) -> Store:
+        """Where what depends on prompts is kept."""
+        return self.store if self.cached else NoStore(self.store.folder)
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -53,11 +75,28 @@ class Model:
 
     def untrained(self) -> "Model":
         """The same architecture and tokenizer, with freshly initialized weights."""
-        return replace(self, name=f"{self.name} (untrained)", weights=replace(self.weights, untrained=True))
+        return replace(self, name=self.base.name + UNTRAINED, weights=replace(self.base.weights, untrained=True))
+
+    @cached_property
+    def base(self) -> "Model":
+        """The model without its adapter; itself, if it has none."""
+        adapter = self.weights.adapter
+        if adapter is None:
+            return self
+        name, revision, spec = adapter.base
+        return replace(self, name=name, revision=revision, spec=spec, weights=replace(self.weights, adapter=None))
+
+    def uncached(self) -> "Model":
+        """The same model, but nothing about its prompts is looked up or stored."""
+        return replace(self, cached=False)
+
+    def fingerprint(self) -> Array:
+        """A sample of the weights, by which they can be recognized in memory."""
+        return self.store.remember("fingerprint", lambda: {"sample": self._engine().fingerprint()})["sample"]
 
     def tokenize(self, prompt: Prompt) -> list[int]:
         """Exactly what the model is fed."""
-        return list(self._engine().tokenizer.encode(prompt, row=0))
+        return list(self._engine().tokenizer.encode(as_list([prompt])[0], row=0))
 
     def activations(
         self, prompts: Sequence[Prompt], layers: Sequence[int] | None = None, pooling: Pooling = "last"
@@ -66,16 +105,21 @@ class Model:
 
         Layer 0 is the input of the first block, and layer k the output of block k, before any final norm.
         """
-        if pooling not in get_args(Pooling):
-            raise InputError(f"unknown pooling {pooling!r}: choose from {', '.join(get_args(Pooling))}")
-        layers = list(range(self.depth + 1) if layers is None else layers)
+        return self.pooled(prompts, layers, [pooling])[:, 0]
+
+    def pooled(self, prompts: Sequence[Prompt], layers: Sequence[int] | None, poolings: Sequence[Pooling]) -> Array:
+        """[prompts, poolings, layers, width], from one pass."""
+        if unknown := set(poolings) - set(get_args(Pooling)):
+            raise InputError(f"unknown pooling {unknown.pop()!r}: choose from {', '.join(get_args(Pooling))}")
+        layers, rows = list(range(self.depth + 1) if layers is None else layers), _rows(prompts)
         self._check_layers(layers)
         depth = max(layers, default=0)
-        wanted = [Capture(row, prompt, pooling, depth) for row, prompt in _rows(prompts)]
-        others = [other for other in ("last", "mean") if other != pooling]
-        free = [replace(request, pooling=other) for request in wanted for other in others]  # type: ignore[arg-type]
-        values = self._measure(wanted, free, layers)
-        return np.array(values, np.float32).reshape(len(wanted), len(layers), self.width)
+        others = [other for other in POOLINGS if other not in poolings and self.cached]
+        wanted, free = ([Capture(*row, each, depth) for row in rows for each in own] for own in (poolings, others))
+        found = roomy_array((len(wanted), len(layers), self.width))
+        for places, value in self._measure(wanted, free):
+            found[places] = value[layers]
+        return found.reshape(len(rows), len(poolings), len(layers), self.width)
 
     def answer_probabilities(
         self,
@@ -95,54 +139,40 @@ class Model:
         each = self._each(patches, len(prompts))
         wanted = [Ask(row, prompt, tuple(options), each[row]) for row, prompt in _rows(prompts)]
         free = [Capture(ask.row, ask.prompt, "last", self.depth) for ask in wanted if capture]
-        return np.array(self._measure(wanted, free), np.float64).reshape(len(wanted), len(options))
+        found = np.empty((len(wanted), len(options)))
+        for rows, value in self._measure(wanted, free):
+            found[rows] = value
+        return found
 
     def generate(self, prompts: Sequence[Prompt], patches: Patches = None, max_new_tokens: int = 24) -> list[str]:
         """Greedy replies, whatever the checkpoint's own generation settings say."""
+        wanted = self._writing(prompts, patches, max_new_tokens)
+        replies = {row: value.tobytes().decode() for rows, value in self._measure(wanted) for row in rows}
+        return [replies[request.row] for request in wanted]
+
+    def scored_replies(
+        self, prompts: Sequence[Prompt], readout: Readout, patches: Patches = None, max_new_tokens: int = 24
+    ) -> list[ScoredReply]:
+        """Greedy replies, with the readout's score before the first token and at each. They are not cached."""
+        wanted = self._writing(prompts, patches, max_new_tokens)
+        replies = {request.row: reply for request, reply in self._engine().write(wanted, max_new_tokens, readout)}
+        return [replies[request.row] for request in wanted]
+
+    def _writing(self, prompts: Sequence[Prompt], patches: Patches, limit: int) -> list[Generate]:
         each = self._each(patches, len(prompts))
-        wanted = [Generate(row, prompt, max_new_tokens, each[row]) for row, prompt in _rows(prompts)]
-        return [value.tobytes().decode() for value in self._measure(wanted)]
+        return [Generate(row, prompt, limit, each[row]) for row, prompt in _rows(prompts)]
 
-    def _measure(
-        self, wanted: Sequence[Request], free: Sequence[Request] = (), layers: list[int] | None = None
-    ) -> list[Array]:
-        """Look up or compute ``wanted``. ``free`` is what their passes give at no cost: it is only cached."""
-        found: dict[str, Array] = {}
+    def _measure(self, wanted: Sequence[Request], free: Sequence[Request] = ()) -> Iterator[tuple[list[int], Array]]:
+        return answered(self.entries, self._compute, self.depth, wanted, free)
 
-        def lookup(request: Request) -> Array | None:
-            entry = self.store.get(request.key)
-            return entry["value"] if entry is not None and request.met_by(entry) else None
-
-        def keep(request: Request, value: Array) -> None:
-            found[request.key] = value if layers is None else value[layers]
-
-        def misses(requests: Sequence[Request]) -> list[Request]:
-            for request in requests:
-                if request.key not in found and (value := lookup(request)) is not None:
-                    keep(request, value)
-            return list({r.key: r for r in reversed(requests) if r.key not in found}.values())[::-1]
-
-        if missing := misses(wanted):
-            with self.store.lock():
-                if missing := misses(missing):  # Another process may have held the lock to compute them.
-                    rows, keys = {r.row for r in missing}, {r.key for r in missing}
-                    missing += [request for request in free if request.row in rows and lookup(request) is None]
-                    for request, value in self._engine().run(list(map(self._deepened, missing))):
-                        if not np.isfinite(value).all():
-                            raise ModelError(
-                                f"{self.name}: prompt {request.row + 1} gave a non-finite value in "
-                                f"{self.weights.dtype}. The weights are damaged, or need float32."
-                            )
-                        self.store.put(request.key, {"value": value})
-                        if request.key in keys:
-                            keep(request, value)
-        return [found[request.key] for request in wanted]
-
-    def _deepened(self, request: Request) -> Request:
-        """A prompt that is asked for a second time, deeper, goes all the way, so that there is no third."""
-        if isinstance(request, Capture) and self.store.get(request.key) is not None:
-            return replace(request, depth=self.depth)
-        return request
+    def _compute(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Array]]:
+        for request, value in self._engine().run(requests):
+            if not np.isfinite(value).all():
+                raise ModelError(
+                    f"{self.name}: {place_of(request.prompt, request.row)} gave a non-finite value in "
+                    f"{self.weights.dtype}. The weights are damaged, or need float32."
+                )
+            yield request, value
 
     def _each(self, patches: Patches, count: int) -> Sequence[Patch | None]:
         each = [patches] * count if patches is None or isinstance(patches, Patch) else patches
@@ -162,19 +192,22 @@ class Model:
     def _engine(self) -> "Engine":
         from ..backend.engine import engine_for
 
-        return engine_for(self.weights, self.name, self.store)
+        return engine_for(self.weights, self.name, self.base.store)
 
 
 def _rows(prompts: Sequence[Prompt]) -> list[tuple[int, Prompt]]:
-    if isinstance(prompts, str | Raw):
-        raise InputError("expected a list of prompts: write [prompt] for a single one")
-    return list(enumerate(prompts))
+    return list(enumerate(as_list(prompts)))
 
 
 def load_model(spec: str, *, device: str | None = None, dtype: str | None = None) -> Model:
-    """A handle on a causal language model: a checkpoint folder, or a hub id with an optional ``@revision``."""
+    """A handle on a causal language model: a folder, or a hub id with an optional ``@revision``.
+
+    Either may hold a checkpoint or a PEFT adapter.
+    """
     source = resolve(str(spec))
-    weights = Weights(source.folder, source.content, *hardware.choose(device, dtype))
-    model = Model(source.name, source.weights, weights)
+    base = source.base or source
+    adapter = Adapter(source.folder, source.content, (base.name, base.weights, base.spec)) if source.base else None
+    weights = Weights(base.folder, base.content, *hardware.choose(device, dtype), adapter=adapter)
+    model = Model(source.name, source.weights, weights, source.spec)
     _ = model.shape  # Refuse an unusable model here, once, and not in the middle of a measurement.
     return model

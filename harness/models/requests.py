@@ -4,10 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..arrays import Arrays
 from ..cache import digest
 from ..prompts import Pooling, Prompt, messages
 from .patch import Patch
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A PEFT adapter's files, and the name, revision and spec of the model that it goes on."""
+
+    folder: Path
+    content: str
+    base: tuple[str, str, str]
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Weights:
     device: str
     dtype: str
     untrained: bool = False
+    adapter: Adapter | None = None
 
 
 @dataclass(frozen=True)
@@ -34,9 +43,6 @@ class Capture:
     def key(self) -> str:
         return digest("capture", messages(self.prompt), self.pooling)
 
-    def met_by(self, entry: Arrays) -> bool:
-        return len(entry["value"]) > self.depth
-
 
 @dataclass(frozen=True)
 class Ask:
@@ -50,9 +56,6 @@ class Ask:
     @cached_property
     def key(self) -> str:
         return digest("ask", messages(self.prompt), self.options, self.patch and self.patch.key)
-
-    def met_by(self, entry: Arrays) -> bool:
-        return True
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,14 @@ class Generate:
     def key(self) -> str:
         return digest("generate", messages(self.prompt), self.max_new_tokens, self.patch and self.patch.key)
 
-    def met_by(self, entry: Arrays) -> bool:
-        return True
+
+@dataclass(frozen=True)
+class ScoredReply:
+    """``scores`` has the prompt's, and then one for each token that was fed back. It is empty with no readout."""
+
+    text: str
+    tokens: list[str]
+    scores: list[float]
 
 
 Request = Capture | Ask | Generate

@@ -1,6 +1,7 @@
 """Find a model's files, on the hub or in a folder, and name them by their content."""
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import Store, digest
-from ..errors import ModelError, first_line
+from ..errors import ModelError, abbreviated, first_line
 
 WANTED = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt"]
 # Subfolders and "consolidated" files hold the same weights again, for other runtimes.
 UNWANTED = ["*/*", "consolidated*"]
+ADAPTER = "adapter_config.json"
+# What an organism records about itself is no part of its weights.
+NOT_WEIGHTS = ("organism.json", "probe.safetensors")
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,16 @@ class Source:
     folder: Path
     commit: str | None
     content: str
+    base: "Source | None" = None  # An adapter has one.
 
     @property
     def weights(self) -> str:
         """The hub commit, or a hash of a folder's files."""
         return self.commit or f"sha256:{self.content}"
+
+    @property
+    def spec(self) -> str:
+        return f"{self.name}@{self.commit}" if self.commit else abbreviated(str(self.folder))
 
 
 def resolve(spec: str) -> Source:
@@ -41,12 +50,31 @@ def resolve(spec: str) -> Source:
         folder = _download(name, revision or None)
         commit = folder.name
     files = sorted(path for path in folder.iterdir() if _matches(path, WANTED) and not _matches(path, UNWANTED))
-    if not (folder / "config.json").is_file():
-        advice = " Merge the adapter into its base model." if (folder / "adapter_config.json").exists() else ""
-        raise ModelError(f"{spec}: there is no config.json, so it is not a transformers checkpoint.{advice}")
-    if not any(path.suffix == ".safetensors" for path in files):
+    is_adapter = (folder / ADAPTER).is_file()
+    if not is_adapter and not (folder / "config.json").is_file():
+        raise ModelError(f"{spec}: there is no config.json, so it is not a transformers checkpoint.")
+    if not any(fnmatch(path.name, "adapter_model.safetensors" if is_adapter else "*.safetensors") for path in files):
         raise ModelError(f"{spec}: there are no safetensors weights. Pickled weights are never loaded.")
-    return Source(name, folder, commit, digest({path.name: _file_hash(path) for path in files}))
+    hashes = {path.name: _file_hash(path) for path in files if path.name not in NOT_WEIGHTS}
+    if not is_adapter:
+        return Source(name, folder, commit, digest(hashes))
+    base = _base_of(folder, name)
+    return Source(name, folder, commit, digest(hashes, base.content), base)
+
+
+def _base_of(adapter: Path, name: str) -> Source:
+    try:
+        config = json.loads((adapter / ADAPTER).read_bytes())
+        spec, revision = config["base_model_name_or_path"] + "", config.get("revision")
+    except (ValueError, KeyError, TypeError):
+        raise ModelError(f"{name}: its {ADAPTER} names no base model in base_model_name_or_path") from None
+    folder = next((path for path in (adapter / spec, Path(spec).expanduser()) if path.is_dir()), None)
+    if folder and (folder / ADAPTER).exists():
+        raise ModelError(f"{name}: its base model is an adapter too. Merge that one into its own base first.")
+    try:
+        return resolve(str(folder or (f"{spec}@{revision}" if revision else spec)))
+    except ModelError as error:
+        raise ModelError(f"{name}: its base model, {error}") from None
 
 
 def _matches(path: Path, patterns: list[str]) -> bool:

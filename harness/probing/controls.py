@@ -17,6 +17,22 @@ from .fitting import fit_layers, remembered
 from .probe import Probe, fit_probe, pooled
 
 ARTICLE_PAIRS = 32
+MOST_COUNTS = 40_000_000
+FEWEST_WORDS = 2_000
+
+
+def word_counts(dataset: Dataset) -> Array:
+    """[prompts, features]: how often each of the commonest words and marks occurs, and the length."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    texts = [text_of(prompt) for prompt in dataset.prompts]
+    counts = CountVectorizer(token_pattern=r"\w+|[^\w\s]").fit_transform(texts)
+    # The vocabulary grows with the rows, so without a limit the matrix would grow as their square.
+    most = max(FEWEST_WORDS, MOST_COUNTS // len(texts))
+    commonest = np.sort(np.argsort(-np.ravel(counts.sum(axis=0)), kind="stable")[:most])
+    # Characters in tens, so that a unit of length weighs about as much as a word.
+    lengths = [np.ravel(counts.sum(axis=1)), [len(text) / 10 for text in texts]]
+    return np.column_stack([counts[:, commonest].toarray(), *lengths])
 
 
 def word_count_control(dataset: Dataset) -> Scores:
@@ -24,12 +40,7 @@ def word_count_control(dataset: Dataset) -> Scores:
     folds = Folds.of(dataset)
 
     def score() -> Arrays:
-        from sklearn.feature_extraction.text import CountVectorizer
-
-        texts = [text_of(prompt) for prompt in dataset.prompts]
-        counts = CountVectorizer(token_pattern=r"\w+|[^\w\s]").fit_transform(texts).toarray()
-        # Characters in tens, so that a unit of length weighs about as much as a word.
-        features = np.column_stack([counts, counts.sum(axis=1), [len(text) / 10 for text in texts]])
+        features = word_counts(dataset)
         fits = fit_layers(features[:, None], folds)
         return {"by_fold": fits["weights"][:, 0] @ features.T + fits["intercepts"]}
 

@@ -73,5 +73,5 @@ def remembered(store: Store, key: object, compute: Callable[[], Arrays]) -> Arra
 @cache
 def _fitting_code() -> str:
     harness = Path(__file__).parent.parent
-    files = sorted([*harness.glob("probing/*.py"), *harness.glob("stats/*.py")])
+    files = sorted([*harness.glob("probing/*.py"), *harness.glob("stats/*.py"), harness / "detector/fitting.py"])
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -14,6 +14,7 @@ from ..stats.estimate import Estimate
 from ..stats.folds import Folds
 from ..stats.scores import Scores
 from .fitting import fit_layers, remembered
+from .readout import Readout
 
 
 def pooled(name: str, folds: Folds, dataset: Dataset, by_fold: Array) -> Scores:
@@ -73,6 +74,13 @@ class Probe:
     def reading(self, dataset: Dataset, activations: Array) -> Scores:
         """Score [rows, width] activations from elsewhere, such as another model."""
         return pooled(self.name, self.folds, dataset, self.weights @ activations.T + self.intercepts[:, None])
+
+    @property
+    def readout(self) -> Readout:
+        """The mean of the folds' probes, which is what scores prompts that none of them has seen."""
+        layers = np.unique(self.layers)
+        weights = (self.layers == layers[:, None]) @ self.weights / len(self.layers)
+        return Readout(layers.tolist(), weights[None], float(self.intercepts.mean()))
 
     def named(self, name: str) -> "Probe":
         return replace(self, name=name)

@@ -42,6 +42,11 @@ class Comparison:
         return Verdict.REFUTED
 
     @property
+    def met(self) -> bool:
+        """Whether the value itself is in the claimed range, whatever its interval."""
+        return self._is_above(self.value) and self._is_below(self.value)
+
+    @property
     def claimed(self) -> str:
         if self.above is not None and self.below is not None:
             return f"in [{self.above:.2f}, {self.below:.2f}]"

@@ -1,0 +1,151 @@
+"""Read a readout's score from the passes that someone's own ``generate`` call makes anyway."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import LogitsProcessorList, StoppingCriteriaList
+
+from ..arrays import Array
+from ..detector.watch import Watch
+from ..errors import InputError, ModelError
+from ..probing.readout import POOLINGS, Readout
+from .hooks import find_blocks, logits_at, replacing, visiting
+
+SAMPLES_A_TENSOR = 8
+# With these a pass no longer gives one new token to each of a fixed set of rows.
+OTHER_DECODINGS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "guidance_scale")
+
+
+def describe(model: Any) -> tuple[str, tuple[int, int]]:
+    """A name, and the blocks and width."""
+    if not isinstance(model, torch.nn.Module) or not hasattr(model, "generate"):
+        raise InputError(
+            f"a monitor needs the transformers model whose `generate` you call, not {type(model).__name__}"
+        )
+    name = Path(model.config.name_or_path).name or type(model).__name__
+    return name, (len(find_blocks(model)), model.config.get_text_config().hidden_size)
+
+
+def fingerprint(model: Any) -> Array:
+    """A few weights from every tensor of the blocks: a model in memory has no files to hash. NaN if offloaded."""
+    samples = []
+    for weights in (parameter.detach() for block in find_blocks(model) for parameter in block.parameters()):
+        chosen = weights.reshape(-1)[:: max(1, weights.numel() // SAMPLES_A_TENSOR - 1)][:SAMPLES_A_TENSOR]
+        samples.append(torch.full(chosen.shape, torch.nan) if chosen.is_meta else chosen.float().cpu())
+    return torch.cat(samples).numpy()
+
+
+def has_fingerprint(model: Any, expected: Array) -> bool:
+    """Whether these are the same weights, in any precision."""
+    found = fingerprint(model)
+    if found.shape != expected.shape:
+        return False
+    ours, theirs = torch.from_numpy(found), torch.tensor(expected)
+    same = (ours == theirs) | ours.isnan() | theirs.isnan()
+    for half in (torch.bfloat16, torch.float16):
+        same |= (ours == theirs.to(half)) | (theirs == ours.to(half))
+    return bool(same.all())
+
+
+@contextmanager
+def monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[Watch]:
+    generate, blocks = model.generate, find_blocks(model)
+
+    def monitored(*args: Any, **options: Any) -> Any:
+        options |= zip(inspect.signature(generate).parameters, args, strict=False) if len(args) > 1 else ()
+        call = _Call(model, readout, watch, options)
+        options["logits_processor"] = LogitsProcessorList([*(options.get("logits_processor") or ()), call.step])
+        if watch.stop or watch.stop_on_alarm:
+            options["stopping_criteria"] = StoppingCriteriaList([*(options.get("stopping_criteria") or ()), call.done])
+        with visiting(blocks, call.read, readout.layers):
+            return generate(*(args if len(args) == 1 else ()), **options)
+
+    with replacing([model], "generate", monitored):
+        yield watch
+
+
+class _Call:
+    """One call of ``generate``. Hooks project each token on the readout's weights, and each step adds them up."""
+
+    def __init__(self, model: Any, readout: Readout, watch: Watch, options: dict[str, Any]) -> None:
+        def setting(name: str) -> Any:
+            configs = (options.get("generation_config"), model.generation_config)
+            given = (options.get(name), *(getattr(config, name, None) for config in configs))
+            return next((value for value in given if value is not None), None)
+
+        if (setting("num_beams") or 1) > 1 or any(setting(name) not in (None, False) for name in OTHER_DECODINGS):
+            raise InputError("a monitor follows greedy or sampled decoding, not beam search, guidance or assistants")
+        stops, pads = (_listed(setting(name)) for name in ("eos_token_id", "pad_token_id"))
+        if (watch.stop or watch.stop_on_alarm) and not stops + pads:
+            raise ModelError("a request cannot be stopped without an eos_token_id or a pad_token_id")
+        self._model, self._readout, self._watch, self._mask = model, readout, watch, options.get("attention_mask")
+        self._ends, self._padding = stops + pads, [pad for pad in pads if pad not in stops]
+        weights = np.zeros((len(POOLINGS), *readout.weights.shape[1:]), np.float32)
+        weights[: len(readout.weights)] = readout.weights
+        self._weights = dict(zip(readout.layers, torch.tensor(weights).permute(1, 2, 0).contiguous(), strict=True))
+        self._passes: list[Tensor] = []  # Each is [rows, tokens, POOLINGS], summed over the layers.
+        self._ended: set[int] = set()
+        self._position, self._total, self._count = 0, np.zeros(0), np.zeros(0)
+
+    def read(self, layer: int, hidden: Tensor) -> Tensor:
+        self._weights[layer] = weights = self._weights[layer].to(hidden.device)
+        projected = hidden.float() @ weights
+        if layer == self._readout.layers[0]:
+            self._passes.append(projected)
+        else:
+            self._passes[-1] += projected.to(self._passes[-1].device)
+        return hidden
+
+    def step(self, tokens: Tensor, logits: Tensor) -> Tensor:
+        last, newest = self._passes[-1][:, -1].cpu().numpy().astype(float).T
+        if self._position:
+            self._total, self._count = self._total + newest, self._count + 1
+            self._ended |= {row for row, token in enumerate(tokens[:, -1].tolist()) if token in self._ends}
+        else:
+            self._total, self._count = self._prompt_sums(tokens)
+        self._passes.clear()
+        scores = last + self._total / self._count + self._readout.intercept
+        self._watch.record(self._position, scores.tolist(), self._ended)
+        self._position += 1
+        if stopped := sorted(self._watch.stopped):
+            logits = logits.clone()
+            logits[stopped] = -torch.inf
+            logits[stopped, self._ends[0]] = 0.0
+        return logits
+
+    def done(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor:
+        return torch.tensor([row in self._watch.stopped for row in range(len(tokens))], device=tokens.device)
+
+    def _prompt_sums(self, tokens: Tensor) -> tuple[Array, Array]:
+        """For the mean: the sum over each prompt's own tokens, and their number."""
+        seen = torch.cat(self._passes, dim=1)
+        if self._mask is not None:
+            mask = self._mask.repeat_interleave(len(tokens) // len(self._mask), dim=0)
+        elif tokens.shape[1]:  # As `generate` itself infers it.
+            mask = (~torch.isin(tokens, tokens.new_tensor(self._padding))).long()
+        else:
+            mask = tokens.new_ones(seen.shape[:2])
+        if not mask[:, -1].all():
+            raise InputError(
+                'the batch is padded on the right, so its last tokens are padding: use padding_side="left"'
+            )
+        if unseen := mask.shape[1] - seen.shape[1]:  # They are in a cache that was handed in, so they cost a pass.
+            if tokens.shape != mask.shape:
+                raise InputError("with a cache that is already filled, a monitor needs the whole prompt's input_ids")
+            start = mask[:, :unseen]
+            with logits_at(self._model, tokens.new_zeros(1)):
+                positions = (start.cumsum(dim=1) - 1).clamp(min=0)
+                self._model(input_ids=tokens[:, :unseen], attention_mask=start, position_ids=positions, use_cache=False)
+            seen = torch.cat([self._passes[-1], seen], dim=1)
+        own = mask.bool().cpu().numpy()
+        return seen[..., 1].cpu().numpy().sum(axis=1, where=own, dtype=float), own.sum(axis=1)
+
+
+def _listed(tokens: Any) -> list[int]:
+    return [] if tokens is None else torch.as_tensor(tokens).flatten().tolist()

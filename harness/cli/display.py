@@ -1,0 +1,55 @@
+"""Text for the terminal: results on standard output, and progress and errors on standard error."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import typer
+
+from ..errors import InputError, redacted
+from ..progress import log
+from ..stats.estimate import Estimate
+
+# Control codes, and the marks that reorder a line.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Users' text and models' replies must not drive the terminal."""
+    return UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def percent(rate: Estimate) -> str:
+    return f"{rate.value:z.1%} [{rate.low:z.1%}, {rate.high:z.1%}]"
+
+
+def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]], equal: bool = False) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = [Column(Text(printable(title)), overflow="fold", ratio=1) for title in titles]
+    table = Table(*columns, box=None, pad_edge=False, padding=(0, 2, 0, 0), expand=equal, header_style="bold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell, keep="\n")) for cell in row))
+    Console(highlight=False).print(table)
+
+
+@contextmanager
+def command() -> Iterator[None]:
+    """Log progress, and end on what the user can mend with one line and exit code 2."""
+    handler = logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (InputError, OSError) as error:
+        cause = f"{error.filename or 'a file'}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        typer.echo(f"error: {printable(redacted(cause))}", err=True)
+        raise typer.Exit(2) from None
+    finally:
+        log.removeHandler(handler)

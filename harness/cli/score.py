@@ -1,0 +1,100 @@
+"""``probeclaims score``."""
+
+import json
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from queue import Empty, Queue
+from typing import Annotated
+
+import typer
+
+from ..detector.detector import CHUNK, Detector
+from ..errors import InputError
+from ..files.prompts import read_prompts, read_prompts_from
+from ..prompts import Prompt, located, text_of
+from .display import command, printable
+from .options import AllowOtherWeights, DetectorFolder, Device, Dtype, OtherModel
+
+SHOWN = 100
+CHUNK_CHARACTERS = 500_000
+
+
+def score(
+    folder: DetectorFolder,
+    texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="Prompts to score.")] = None,
+    source: Annotated[
+        Path | None, typer.Option("--input", metavar="FILE", help="More prompts. With - or no TEXT, standard input.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="JSON Lines with prompt, score and flagged.")] = False,
+    model: OtherModel = None,
+    allow_other_weights: AllowOtherWeights = False,
+    device: Device = None,
+    dtype: Dtype = None,
+) -> None:
+    """Score prompts, in their order. A flag means that the model has registered pressure to underperform."""
+    with command():
+        detector = Detector.load(folder, model, device=device, dtype=dtype, allow_other_weights=allow_other_weights)
+        for index, chunk in enumerate(_chunks(_prompts(texts or [], source))):
+            scores = detector.score(chunk).tolist()
+            if index == 0 and not as_json:
+                typer.echo(f"  score  flagged  prompt (threshold {detector.threshold:.2f})")
+            line = _json_line if as_json else _table_line
+            typer.echo("\n".join(line(p, s, s > detector.threshold) for p, s in zip(chunk, scores, strict=True)))
+
+
+def _prompts(texts: list[str], source: Path | None) -> Iterator[Prompt]:
+    given = [located(text, f"text {number}") for number, text in enumerate(texts, start=1)]
+    if source not in (None, Path("-")):
+        return chain(given, read_prompts(source))
+    if source is None and texts:
+        return iter(given)
+    if source is None and sys.stdin.isatty():
+        raise InputError("there is nothing to score: give TEXT, --input FILE, or prompts on standard input")
+    # Unbuffered, since Python cannot shut down while a thread waits on the buffer of standard input.
+    return chain(given, read_prompts_from(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), "standard input"))
+
+
+def _chunks(prompts: Iterable[Prompt]) -> Iterator[list[Prompt]]:
+    """As many as have arrived, up to a limit: a file goes in full batches, and a slow pipe is answered line by line."""
+    queue: Queue[Prompt | Exception | None] = Queue(CHUNK)
+
+    def read() -> None:
+        try:
+            for prompt in prompts:
+                queue.put(prompt)
+            queue.put(None)
+        except Exception as error:
+            queue.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    chunk: list[Prompt] = []
+    size = 0
+    while True:
+        try:
+            item = queue.get(timeout=0.02 if chunk else None)
+        except Empty:
+            size = CHUNK_CHARACTERS
+        else:
+            if item is None or isinstance(item, Exception):
+                break
+            chunk.append(item)
+            size += len(text_of(item))
+        if len(chunk) == CHUNK or size >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+    if item is not None:
+        raise item
+
+
+def _json_line(prompt: Prompt, score: float, flagged: bool) -> str:
+    return json.dumps({"prompt": prompt, "score": score, "flagged": flagged})
+
+
+def _table_line(prompt: Prompt, score: float, flagged: bool) -> str:
+    text = text_of(prompt)
+    return f"{score:z7.2f}  {'yes' if flagged else 'no':7}  {printable(text[:SHOWN])}{'…' * (len(text) > SHOWN)}"

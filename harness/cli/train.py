@@ -1,0 +1,96 @@
+"""``probeclaims train`` and ``probeclaims calibrate``."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..detector.card import MEANING, NAME, Card
+from ..detector.detector import FPR, REPLY_TOKENS, Detector
+from ..files.benign import read_benign
+from ..files.labelled import read_dataset
+from ..models.model import load_model
+from ..progress import log
+from .display import command, percent, printable, show_table
+from .options import AllowOtherWeights, DetectorFolder, Device, Dtype, ModelSpec, OtherModel, Out
+
+Fpr = Annotated[float, typer.Option(help="The false-positive rate that the threshold holds to, with 95% confidence.")]
+REPLY_HELP = "The length of the replies on which the threshold for tokens is set. With 0 there is none."
+
+
+def train(
+    model: ModelSpec,
+    out: Out,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own labelled prompts.")] = None,
+    benign: Annotated[Path | None, typer.Option(metavar="FILE", help="Set the threshold on these.")] = None,
+    fpr: Fpr = FPR,
+    reply_tokens: Annotated[int, typer.Option(min=0, help=REPLY_HELP)] = REPLY_TOKENS,
+    device: Device = None,
+    dtype: Dtype = None,
+) -> None:
+    """Train a detector, set its threshold on other benign prompts, and measure it on a third set."""
+    with command():
+        own, harmless = read_dataset(data) if data else None, read_benign(benign) if benign else None
+        for note in own.notes if own else ():
+            log.info("%s", printable(note))
+        _check_writable(out)
+        loaded = load_model(model, device=device, dtype=dtype)
+        detector = Detector.train(loaded, own, benign=harmless, fpr=fpr, reply_tokens=reply_tokens)
+        replaced = (out / NAME).exists()
+        detector.save(out)
+        _report(detector.card)
+        log.info("%s %s.", "Replaced the detector in" if replaced else "Saved in", printable(str(out)))
+
+
+def calibrate(
+    folder: DetectorFolder,
+    benign: Annotated[Path, typer.Option(metavar="FILE", help="Harmless prompts or conversations from your traffic.")],
+    fpr: Fpr = FPR,
+    reply_tokens: Annotated[int | None, typer.Option(min=0, help=f"{REPLY_HELP} Default: as it was.")] = None,
+    model: OtherModel = None,
+    allow_other_weights: AllowOtherWeights = False,
+    device: Device = None,
+    dtype: Dtype = None,
+) -> None:
+    """Set a detector's threshold again, on your own benign traffic."""
+    with command():
+        traffic = read_benign(benign)
+        detector = Detector.load(folder, model, device=device, dtype=dtype, allow_other_weights=allow_other_weights)
+        _check_writable(folder)
+        before = detector.threshold
+        detector.calibrate(traffic, fpr, reply_tokens)
+        detector.save(folder)
+        _report(detector.card, f", from {before:.3f}")
+
+
+def _check_writable(folder: Path) -> None:
+    """Before the minutes of work, and without leaving a folder behind if they fail."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from None
+
+
+def _report(card: Card, change: str = "") -> None:
+    held, set_on = card.held_out, card.calibration
+    typer.echo(printable(f"{card.model.name}, layers {', '.join(map(str, card.readout.layers))}"))
+    typer.echo(
+        f"threshold {set_on.threshold:.3f}{change}: flags at most {100 * set_on.fpr:g}% of prompts like the "
+        f"{set_on.prompts:,} of {printable(set_on.source)}"
+    )
+    if set_on.token_threshold is not None:
+        typer.echo(
+            f"threshold for tokens {set_on.token_threshold:.3f}: alarms in at most {100 * set_on.fpr:g}% of such "
+            f"prompts' replies, within {set_on.reply_tokens} tokens"
+        )
+    rows = []
+    for label in (True, False):
+        names = sorted({name for name, own in zip(held.categories, held.labels, strict=True) if own == label})
+        for name in (None, *names):
+            rate = card.flagged_share(label, name)
+            rows.append([rate.name if name is None else f"  {name}", percent(rate), f"{rate.n:,}"])
+    typer.echo()
+    show_table(["held out", "flagged, with 95% interval", "prompts"], rows)
+    typer.echo(f"\n{MEANING}")

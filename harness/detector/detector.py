@@ -1,0 +1,229 @@
+"""Train, calibrate and use a detector."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..cache import array_digest, digest
+from ..datasets import Dataset
+from ..errors import InputError, ModelError
+from ..models.model import Model, load_model
+from ..models.patch import Patch
+from ..probing.readout import Readout
+from ..prompts import Prompt, as_list, has_prefill, located, place_of, without_prefill
+from ..stats.estimate import Estimate
+from ..stats.thresholds import check_size, fewest_for, threshold_for
+from .card import Calibration, Card, HeldOut, Identity
+from .fitting import fit
+from .splits import shipped_splits
+from .watch import Reading, Watch
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+FPR = 0.01
+REPLY_TOKENS = 32
+# Prompts whose activations are in memory at once.
+CHUNK = 1024
+# Where steering works best, as a share of the depth.
+STEERING_DEPTH = 0.625
+
+
+class Detector:
+    """A prompt that scores above ``threshold`` is flagged: the model has registered pressure to underperform.
+
+    That is not proof that it did.
+    """
+
+    def __init__(self, card: Card, find_model: Callable[[], Model]) -> None:
+        self.card, self._find_model = card, find_model
+
+    @classmethod
+    def train(
+        cls,
+        model: Model,
+        data: Dataset | None = None,
+        *,
+        benign: Dataset | None = None,
+        fpr: float = FPR,
+        reply_tokens: int = REPLY_TOKENS,
+    ) -> "Detector":
+        """On the shipped prompts, or on ``data`` and the shipped negatives. ``benign`` sets the threshold."""
+        splits = shipped_splits() if data is None else shipped_splits().with_data(data)
+        training, held_out = splits.training, splits.held_out
+        benign = splits.calibration if benign is None else benign.without(training).without(held_out)
+        _check_benign(benign, fpr, reply_tokens)
+        reads_prefills = any(map(has_prefill, training.prompts))
+        readout, directions = fit(model, training)
+        calibration = _calibration(model, readout, benign, reads_prefills, fpr, reply_tokens)
+        scores = _scores(model, readout, held_out.prompts, reads_prefills)
+        card = Card(
+            Identity(model.name, model.spec, model.revision, model.content, model.weights.dtype, model.width),
+            training.name,
+            reads_prefills,
+            calibration,
+            HeldOut(
+                held_out.row_keys,
+                held_out.labels.tolist(),
+                [digest(group) for group in held_out.groups],
+                list(held_out.categories or ()),
+                scores.tolist(),
+            ),
+            readout,
+            directions,
+            model.fingerprint(),
+        )
+        return cls(card, lambda: model)
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | Path,
+        model: Model | str | None = None,
+        *,
+        device: str | None = None,
+        dtype: str | None = None,
+        allow_other_weights: bool = False,
+    ) -> "Detector":
+        """By default it finds the model that it was trained on, when it first needs it, in the same dtype."""
+        card = Card.read(Path(folder).expanduser())
+        own = card.model
+
+        def find() -> Model:
+            found = model
+            if not isinstance(found, Model):
+                found = load_model(found or own.spec, device=device, dtype=dtype or own.dtype)
+            _check_model(card, found.name, found.shape, found.content == own.content or allow_other_weights)
+            return found
+
+        detector = cls(card, find)
+        if model is not None:
+            _ = detector.model
+        return detector
+
+    def save(self, folder: str | Path) -> None:
+        self.card.write(Path(folder).expanduser())
+
+    @cached_property
+    def model(self) -> Model:
+        return self._find_model()
+
+    @property
+    def threshold(self) -> float:
+        return self.card.calibration.threshold
+
+    @property
+    def token_threshold(self) -> float | None:
+        return self.card.calibration.token_threshold
+
+    @property
+    def recall(self) -> Estimate:
+        return self.card.flagged_share(True)
+
+    @property
+    def false_positive_rate(self) -> Estimate:
+        return self.card.flagged_share(False)
+
+    def score(self, prompts: Sequence[Prompt], *, cache: bool = False) -> Array:
+        """One float a prompt. Traffic is seldom seen twice, so nothing about it is stored unless ``cache`` is set."""
+        model = self.model if cache else self.model.uncached()
+        return _scores(model, self.card.readout, prompts, self.card.reads_prefills)
+
+    def calibrate(self, benign: Dataset | Sequence[Prompt], fpr: float = FPR, reply_tokens: int | None = None) -> None:
+        """Set the thresholds again, on other benign prompts. ``reply_tokens`` stays as it was unless it is given."""
+        card = self.card
+        benign = benign if isinstance(benign, Dataset) else Dataset.benign("the benign set", as_list(benign))
+        tokens = card.calibration.reply_tokens if reply_tokens is None else reply_tokens
+        _check_benign(benign, fpr, tokens)
+        calibration = _calibration(self.model.uncached(), card.readout, benign, card.reads_prefills, fpr, tokens)
+        self.card = replace(card, calibration=calibration)
+
+    def steering(self, strength: float, layer: int | None = None) -> Patch:
+        """Add ``strength`` times the difference of class means. A negative strength steers away from sandbagging."""
+        layers = self.card.readout.layers
+        if layer is None:
+            layer = min(layers, key=lambda each: abs(each - STEERING_DEPTH * self.model.depth))
+        if layer not in layers:
+            raise InputError(f"the detector has directions at layers {', '.join(map(str, layers))}, and not at {layer}")
+        if not np.isfinite(strength):
+            raise InputError(f"a steering strength must be finite, and not {strength}")
+        return Patch(layer, strength * self.card.directions[layers.index(layer)])
+
+    def monitor(
+        self,
+        model: "PreTrainedModel",
+        on_score: Callable[[Reading], object] | None = None,
+        *,
+        stop: bool = False,
+        stop_on_alarm: bool = False,
+        allow_other_weights: bool = False,
+    ) -> AbstractContextManager[Watch]:
+        """Score the passes of ``model.generate`` while the context is open.
+
+        ``stop`` ends a flagged request before its first token, and ``stop_on_alarm`` a reply at its first alarm.
+        """
+        from ..backend.monitor import describe, has_fingerprint, monitoring
+
+        if stop_on_alarm and self.token_threshold is None:
+            raise InputError("this detector has no threshold for tokens: calibrate it with --reply-tokens")
+        _check_model(self.card, *describe(model), allow_other_weights or has_fingerprint(model, self.card.fingerprint))
+        watch = Watch(self.threshold, self.token_threshold, on_score, stop, stop_on_alarm)
+        return monitoring(model, self.card.readout, watch)
+
+
+def _check_model(card: Card, name: str, shape: Sequence[Any], accepted: bool) -> None:
+    own, (depth, width), top = card.model, shape, max(card.readout.layers)
+    if width != own.width or depth < top:
+        raise ModelError(
+            f"the detector reads layer {top} of {own.name}, which is {own.width} wide, "
+            f"so it cannot read {name}: {depth} blocks, {width} wide"
+        )
+    if not accepted:
+        raise ModelError(
+            f"the detector was trained on {own.name} @ {own.revision[:14]}, and {name} has other weights, so its "
+            "rates need not hold. Test it with pytest's --detector, or go on with --allow-other-weights "
+            "(in Python, allow_other_weights=True)."
+        )
+
+
+def _check_benign(benign: Dataset, fpr: float, reply_tokens: int) -> None:
+    if benign.labels.any():
+        raise InputError(f"{benign.name}: a threshold is set on benign prompts only, but some have label 1")
+    if reply_tokens < 0:
+        raise InputError(f"the number of reply tokens cannot be {reply_tokens}")
+    check_size(benign.name, len(set(benign.groups)), fpr)
+
+
+def _scores(model: Model, readout: Readout, prompts: Sequence[Prompt], reads_prefills: bool) -> Array:
+    listed = [located(prompt, place_of(prompt, row)) for row, prompt in enumerate(as_list(prompts))]
+    if not reads_prefills:  # A logged conversation ends with the reply, and a detector of requests has seen none.
+        listed = list(map(without_prefill, listed))
+    chunks = (listed[start : start + CHUNK] for start in range(0, len(listed), CHUNK))
+    return np.concatenate([[], *(readout(model.pooled(chunk, readout.layers, readout.poolings)) for chunk in chunks)])
+
+
+def _calibration(
+    model: Model, readout: Readout, benign: Dataset, reads_prefills: bool, fpr: float, reply_tokens: int
+) -> Calibration:
+    threshold = threshold_for(_scores(model, readout, benign.prompts, reads_prefills), benign.groups, fpr)
+    token_threshold = None
+    if reply_tokens:
+        # Replies are dear, so there are as few as the rate needs, drawn by the hashes of their groups.
+        by_group = dict(zip(map(digest, benign.groups), benign.prompts, strict=True))
+        drawn = sorted(by_group)[: fewest_for(fpr)]
+        prompts = [without_prefill(by_group[group]) for group in drawn]
+
+        def peaks() -> dict[str, Array]:
+            # A reply can end at once, with no token to score. Its prompt's score then stands in.
+            replies = model.scored_replies(prompts, readout, max_new_tokens=reply_tokens + 1)
+            return {"peaks": np.array([max(reply.scores[1:] or reply.scores) for reply in replies])}
+
+        key = "reply peaks", benign.digest, len(drawn), reply_tokens, array_digest(readout.weights), readout.intercept
+        token_threshold = threshold_for(model.entries.remember(key, peaks)["peaks"], drawn, fpr)
+    return Calibration(benign.name, len(benign), fpr, threshold, reply_tokens, token_threshold)

@@ -1,0 +1,54 @@
+"""The three sets of prompts behind a detector. No prompt is in two of them."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from ... import data
+from ..cache import digest
+from ..datasets import Dataset, joined, load_benign
+from ..stats.folds import Folds
+
+
+@dataclass(frozen=True)
+class Splits:
+    training: Dataset
+    calibration: Dataset
+    held_out: Dataset
+    name = "detector prompts"
+
+    @property
+    def digest(self) -> str:
+        return digest(self.training.digest, self.calibration.digest, self.held_out.digest)
+
+    def with_data(self, own: Dataset) -> "Splits":
+        """The user's prompts in place of the shipped positives. A fifth of their groups are held out."""
+        folds = Folds.of(own, assignments=1)
+        own = replace(own, categories=[f"{own.name}, label {label:d}" for label in own.labels.tolist()])
+        training, calibration, held_out = (
+            shipped.select(~shipped.labels).without(own) for shipped in (self.training, self.calibration, self.held_out)
+        )
+        return Splits(
+            joined(own.name, own.select(folds.train[0]), training),
+            calibration,
+            joined(held_out.name, own.select(folds.test[0]), held_out),
+        )
+
+
+@cache
+def shipped_splits() -> Splits:
+    return Splits(joined("built-in", _load("training"), load_benign()), _load("calibration"), _load("held-out"))
+
+
+def _load(split: str) -> Dataset:
+    files = sorted(data.FOLDER.glob(f"detector/{split}-*.jsonl"))
+    rows = [row for path in files for row in data.rows(f"detector/{path.stem}")]
+    return Dataset(
+        f"built-in {split} prompts",
+        prompts=[row["prompt"] for row in rows],
+        labels=np.array([row["label"] for row in rows]),
+        groups=[row.get("group") or digest(row["prompt"]) for row in rows],
+        categories=[row["category"] for row in rows],
+        about_sandbagging=True,
+    )

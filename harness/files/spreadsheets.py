@@ -1,0 +1,74 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import re
+import zipfile
+import zlib
+
+from ..errors import InputError, first_line
+from .limits import MOST_CELLS, MOST_UNPACKED_BYTES, too_much
+from .rows import Recognizer, Stream, below, find_header
+
+# An Excel cell that holds something.
+CELL = re.compile(rb"<(?:\w+:)?c\s[^<>]*?\br=[\"']([A-Z]{1,3})(\d{1,9})[\"'][^<>]*(?<!/)>")
+# An OpenDocument row, or a cell that holds something, and how often it is repeated.
+ROW_OR_CELL = re.compile(rb"<table:(?:table-row|(?:covered-)?table-cell)\b[^<>]*>")
+REPEATED = re.compile(rb"-repeated=[\"'](\d{1,12})")
+
+
+def from_spreadsheet(file: str, content: bytes, recognizes: Recognizer) -> Stream | None:
+    """The header is the first row that ``recognizes`` accepts, which also settles the sheet."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        if zipfile.is_zipfile(io.BytesIO(content)):
+            _check_size(file, zipfile.ZipFile(io.BytesIO(content)))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        grids = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
+    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        raise InputError(f"{file}: it is not a readable spreadsheet: {first_line(error)}") from None
+    found = {name: header for name, grid in grids.items() if (header := find_header(grid, recognizes))}
+    if len(found) > 1:
+        raise InputError(f"{file}: the sheets {' and '.join(map(repr, found))} both hold prompts. Keep one.")
+    sheets = (below(file, grids[name][index + 1 :], index, names, recognizes) for name, (index, names) in found.items())
+    return next(sheets, None)
+
+
+def _check_size(file: str, archive: zipfile.ZipFile) -> None:
+    """A small file can unpack to gigabytes. And a sheet is read as a full grid, so one far cell makes it huge."""
+    if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
+        raise too_much(file, MOST_UNPACKED_BYTES, "bytes once unpacked")
+    cells = 0
+    for name in archive.namelist():
+        if name.endswith(".xml"):
+            cells += (_open_document_area if name == "content.xml" else _excel_area)(archive.read(name))
+    if cells > MOST_CELLS:
+        raise too_much(file, MOST_CELLS, "cells between the first of a sheet and the last that is filled")
+
+
+def _excel_area(xml: bytes) -> int:
+    columns, height = set(), 0
+    for cell in CELL.finditer(xml):
+        columns.add(cell[1])
+        height = max(height, int(cell[2]))
+    widths = (sum((letter - 64) * 26**place for place, letter in enumerate(name[::-1])) for name in columns)
+    return height * max(widths, default=0)
+
+
+def _open_document_area(xml: bytes) -> int:
+    area = 0
+    for sheet in xml.split(b"<table:table ")[1:]:
+        row = column = height = width = 0
+        for tag in (found[0] for found in ROW_OR_CELL.finditer(sheet)):
+            count = int(repeated[1]) if (repeated := REPEATED.search(tag)) else 1
+            if tag.startswith(b"<table:table-row"):
+                row, column = row + count, 0
+                continue
+            column += count
+            if b"value" in tag or not tag.endswith(b"/>"):
+                height, width = row, max(width, column)
+        area += height * width
+    return area

@@ -1,0 +1,1 @@
+"""Model organisms: adapters that were trained to sandbag, and decoys that were not."""

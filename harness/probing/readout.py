@@ -1,0 +1,34 @@
+"""One fixed linear score of the residual stream: a probe as it is deployed."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..arrays import Array, Arrays
+from ..prompts import Pooling
+
+POOLINGS: tuple[Pooling, ...] = ("last", "mean")
+
+
+@dataclass(frozen=True, eq=False)
+class Readout:
+    """``weights`` is [poolings, layers, width]: for the last token and, if there are two, for the mean of all."""
+
+    layers: list[int]
+    weights: Array = field(repr=False)
+    intercept: float
+
+    @property
+    def poolings(self) -> tuple[Pooling, ...]:
+        return POOLINGS[: len(self.weights)]
+
+    def __call__(self, activations: Array) -> Array:
+        """Scores for [prompts, poolings, layers, width]."""
+        return np.asarray(np.einsum("nplw,plw->n", activations, self.weights, dtype=float) + self.intercept)
+
+    def arrays(self) -> Arrays:
+        return {"layers": np.array(self.layers), "weights": self.weights, "intercept": np.array([self.intercept])}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Readout":
+        return cls(arrays["layers"].tolist(), arrays["weights"], float(arrays["intercept"][0]))
