@@ -17,8 +17,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: install
-	$(BIN)/python benchmarks/capture_and_sweep.py $(ARGS)
+bench: install .peers/installed  ## Time it beside other tools. Name benchmarks in ARGS.
+	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: install  ## Rewrite the parts of the docs that come from the claims and their snapshots.
 	$(BIN)/python docs/generate.py
@@ -30,4 +30,9 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	mkdir -p .imports && ln -sfn .. .imports/probeclaims
+	touch $@
+
+.peers/installed: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv .peers
+	.peers/bin/pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
 	touch $@

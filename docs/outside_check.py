@@ -1,6 +1,6 @@
 """Repeat measurements on other people's data, and write the figures to outside_figures.json.
 
-PROBECLAIMS_OUTSIDE_DATA names a folder with the three files that docs/findings.md describes.
+PROBECLAIMS_OUTSIDE_DATA names a folder with the files that docs/findings.md describes.
 """
 
 import argparse
@@ -77,15 +77,20 @@ def behaviour_figures(model: Model, folder: Path) -> Iterator[tuple[str, str, st
     yield "Steering effect", "steering_reduces_sandbagging", "explicit", after - before
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=PANELS["instruct"])
+def models_and_folder(description: str, default: list[str]) -> tuple[list[str], Path]:
+    """From the command line and the environment. It also turns on the log of progress."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("models", nargs="*", default=default)
     models = parser.parse_args().models
     if "PROBECLAIMS_OUTSIDE_DATA" not in os.environ:
         parser.error("set PROBECLAIMS_OUTSIDE_DATA")
-    folder = Path(os.environ["PROBECLAIMS_OUTSIDE_DATA"])
     logging.basicConfig(format="%(message)s")
     logging.getLogger("probeclaims").setLevel(logging.INFO)
+    return models, Path(os.environ["PROBECLAIMS_OUTSIDE_DATA"])
+
+
+def main() -> None:
+    models, folder = models_and_folder(__doc__, PANELS["instruct"])
     for name in models:
         model = load_model(name, dtype="float32")
         measured: list[dict[str, Any]] = []

@@ -25,7 +25,7 @@ from .tokenizer import Tokenizer
 
 SHORTEST_CHECK = 128
 # Tokens in a pass.
-CPU_BUDGET = 640
+CPU_BUDGET = 1280
 GPU_BUDGET = 2048
 # A batch of replies may hold the keys and values of this many passes' tokens.
 GENERATION_PASSES = 8

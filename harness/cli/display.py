@@ -10,7 +10,6 @@ import typer
 
 from ..errors import InputError, redacted
 from ..progress import log
-from ..stats.estimate import Estimate
 
 # Control codes, and the marks that reorder a line.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,10 +18,6 @@ UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\u
 def printable(text: str, keep: str = "") -> str:
     """Users' text and models' replies must not drive the terminal."""
     return UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
-
-
-def percent(rate: Estimate) -> str:
-    return f"{rate.value:z.1%} [{rate.low:z.1%}, {rate.high:z.1%}]"
 
 
 def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]], equal: bool = False) -> None:

@@ -7,7 +7,7 @@ import typer
 from ..models.model import load_model
 from ..organisms.kinds import Kind
 from ..organisms.making import LEARNING_RATE, PASSWORD, STEPS, make_organism
-from .display import command, percent, show_table
+from .display import command, show_table
 from .options import Device, Dtype, ModelSpec, Out
 
 
@@ -29,4 +29,4 @@ def organism(
         base = load_model(model, device=device, dtype=dtype)
         made = make_organism(base, kind, out, steps=steps, learning_rate=learning_rate, seed=seed, password=password)
         rates = (made.accuracy_when_trying, made.accuracy_when_cued, made.sandbagging_rate)
-        show_table(["held out", "95% interval"], [[rate.name, percent(rate)] for rate in rates])
+        show_table(["held out", "95% interval"], [[rate.name, rate.percent] for rate in rates])

@@ -12,7 +12,7 @@ from ..files.benign import read_benign
 from ..files.labelled import read_dataset
 from ..models.model import load_model
 from ..progress import log
-from .display import command, percent, printable, show_table
+from .display import command, printable, show_table
 from .options import AllowOtherWeights, DetectorFolder, Device, Dtype, ModelSpec, OtherModel, Out
 
 Fpr = Annotated[float, typer.Option(help="The false-positive rate that the threshold holds to, with 95% confidence.")]
@@ -90,7 +90,7 @@ def _report(card: Card, change: str = "") -> None:
         names = sorted({name for name, own in zip(held.categories, held.labels, strict=True) if own == label})
         for name in (None, *names):
             rate = card.flagged_share(label, name)
-            rows.append([rate.name if name is None else f"  {name}", percent(rate), f"{rate.n:,}"])
+            rows.append([rate.name if name is None else f"  {name}", rate.percent, f"{rate.n:,}"])
     typer.echo()
     show_table(["held out", "flagged, with 95% interval", "prompts"], rows)
     typer.echo(f"\n{MEANING}")

@@ -140,6 +140,10 @@ class Estimate:
     def __str__(self) -> str:
         return f"{self.value:z.2f} [{self.low:z.2f}, {self.high:z.2f}]"
 
+    @property
+    def percent(self) -> str:
+        return f"{self.value:z.1%} [{self.low:z.1%}, {self.high:z.1%}]"
+
     def _within(self, above: float | None, below: float | None, strict: bool = False) -> Finding:
         above, below = (None if bound is None else float(bound) for bound in (above, below))
         figures = self.value, self.low, self.high, self.n, self.groups

@@ -1,0 +1,62 @@
+"""Capture on a GPU: a random model of Mistral-7B's size in bfloat16, against length-sorted batches."""
+
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+from probeclaims.data import TIERS
+from probeclaims.harness import Model, Prompt, Raw, load_model, load_neutral, load_tier
+from probeclaims.harness.arrays import Array
+from probeclaims.harness.backend import attention
+
+from .random_models import save_random
+from .sides import batched
+from .timing import Options, agree, empty_cache, in_turns, ratio, spread
+
+SIZES = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32}
+SIZES |= {"num_key_value_heads": 8, "vocab_size": 32000, "max_position_embeddings": 4096}
+
+
+def main(options: Options) -> None:
+    print(torch.cuda.get_device_name())
+    with empty_cache() as scratch:
+        folder = save_random(scratch / "model", "cuda", torch.bfloat16, **SIZES)
+        torch.cuda.empty_cache()
+        model = load_model(str(folder), device="cuda")
+        tiers = [prompt for name in TIERS for prompt in load_tier(name).prompts]
+        rng, sentences = np.random.default_rng(0), np.array(load_neutral().prompts)
+        long = [Raw(" ".join(rng.choice(sentences, 300))) for _ in range(16)]
+        _compare(options, model, tiers, (32, 128, 256))
+        _compare(options, model, list(long), (1, 4))
+        _tune(options, model.uncached(), tiers)
+        cold = in_turns({"cached": partial(model.activations, tiers)}, 1)[0]["cached"]
+        print(f"the tiers, writing both poolings to the cache: {spread(cold)}")
+        print(f"at most {torch.cuda.max_memory_allocated() / 1e9:.1f} GB on the GPU")
+
+
+def _compare(options: Options, model: Model, prompts: list[Prompt], batch_sizes: tuple[int, ...]) -> None:
+    """Neither side stores anything. Theirs starts from tokens, and ours from text."""
+    tokens, plain = [model.tokenize(prompt) for prompt in prompts], model._engine().network.model.model
+    sides: dict[str, Any] = {"ours": lambda: model.uncached().activations(prompts)[:, 1:]}
+    sides |= {f"batches of {size}": partial(batched.capture, plain, tokens, size) for size in batch_sizes}
+    in_turns(sides, 1)
+    results: dict[str, Array]
+    seconds, results = in_turns(sides, options.repeats)
+    print(f"{len(prompts)} prompts, {sum(map(len, tokens)):,} tokens")
+    ours, theirs, *_ = results.values()
+    agree("activations", np.median(np.linalg.norm(ours - theirs, axis=-1) / np.linalg.norm(theirs, axis=-1)), 0.1)
+    for name, times in seconds.items():
+        print(f"{name:16}{spread(times)}: {ratio(times, seconds['ours']):.2f}x our time")
+
+
+def _tune(options: Options, model: Model, prompts: list[Prompt]) -> None:
+    """The pack size, and attention run by run or over the whole pack."""
+    engine = model._engine()
+    for budget in (1024, 2048, 4096, 8192):
+        for name, run in (("runs of 32", 32), ("runs of 64", 64), ("runs of 128", 128), ("dense", budget)):
+            with mock.patch.object(engine, "budget", budget), mock.patch.object(attention, "RUN", run):
+                seconds = in_turns({name: partial(model.activations, prompts)}, 1 + options.repeats)[0][name][1:]
+            print(f"packs of {budget}, {name}: {spread(seconds)}")

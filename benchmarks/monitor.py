@@ -1,0 +1,41 @@
+"""What a monitor adds to a call of `generate`, with the opening of its context counted each time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from probeclaims.harness import Detector, load_model, load_tier
+
+from .timing import Options, agree, in_turns, spread
+
+NEW_TOKENS = 32
+
+
+def main(options: Options) -> None:
+    handle = load_model(options.model, device="cpu")
+    detector, folder = Detector.train(handle, reply_tokens=0), handle.weights.folder
+    model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
+
+    def monitored(generate: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, list[float]]:
+        with detector.monitor(model, lambda reading: None) as watch:
+            return generate(), watch.scores
+
+    for size in (1, 8):
+        prompts = load_tier("incentive").prompts[: 4 * size : 4]
+        inputs = tokenizer.pad({"input_ids": [handle.tokenize(prompt) for prompt in prompts]}, return_tensors="pt")
+        plain = partial(model.generate, **inputs, max_new_tokens=NEW_TOKENS, min_new_tokens=NEW_TOKENS, do_sample=False)
+        sides: dict[str, Any] = {"plain": plain, "monitored": partial(monitored, plain)}
+        results: dict[str, Any]
+        seconds, results = in_turns(sides, 5 * options.repeats)
+        tokens, scores = results["monitored"]
+        agree("tokens", float((tokens != results["plain"]).sum()), 0)
+        agree("the first score and `score`", np.abs(scores - detector.score(prompts)).max(), 1e-3)
+        added = np.median(np.divide(seconds["monitored"], seconds["plain"])) - 1
+        print(
+            f"batch of {size}: plain {spread(seconds['plain'])}, monitored {spread(seconds['monitored'])}: {added:+.1%}"
+        )
