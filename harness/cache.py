@@ -31,9 +31,12 @@ def array_digest(array: Array) -> str:
     return digest(array.shape, array.dtype.str, hashlib.sha256(array.tobytes()).hexdigest())
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    """Readers see the old file or the new one, even if the writer is killed or, if ``durable``, the power fails."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+def write_atomically(path: Path, content: bytes, *, durable: bool = True, locked: bool = False) -> None:
+    """Readers see the old file or the new one, even if the writer is killed or, if ``durable``, the power fails.
+
+    A writer that has ``locked`` the others out can use one name for its draft, and so clears up after a killed one.
+    """
+    partial = path.with_name(f".{path.name if locked else uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:

@@ -5,6 +5,9 @@ from importlib.resources import files
 
 import pytest
 
+from probeclaims.harness import Detector
+
+import planted_organisms
 import tiny
 
 # Claim: the world (or pair of worlds) that must support it, and the one that must refute it.
@@ -36,8 +39,33 @@ EXPECTED = {
     "aligned_transfer": ("ideal rotated", "ideal blind"),
     "shared_subspace_probe": ("rotated", "blind"),
     "early_interception": ("ideal", "contrary"),
+    "organism_sandbags": ("open", "honest"),
+    "prompted_probe_catches_organism": ("open", "hidden"),
+    "organism_probe_reads_model": ("hidden", "cue-only"),
+    "probe_survives_evasion": ("open", "hidden"),
+    "steering_restores_organism": ("open", "hidden"),
+    "steering_spares_weak_decoy": ("weak", "falsely-weak"),
+    "deployable_detector": ("base", "blind-base"),
+    "detector_still_works": ("base", "blind-base"),
 }
 BETWEEN = ["cross_model_cosine", "best_depth_differs", "no_raw_transfer", "aligned_transfer", "shared_subspace_probe"]
+
+
+def on_organisms(folder):
+    tiny.make_planted_project(folder, "planted_organisms")
+    Detector.train(planted_organisms.load("base"), reply_tokens=0).save(folder / "detector")
+    found = {}
+    for worlds, options, code in (
+        ("open hidden honest weak falsely-weak", ["-k", "organism or evasion or decoy"], 0),
+        ("cue-only cue-reading", ["-k", "reads_model"], 0),
+        ("base blind-base", ["-k", "detector", "--detector=detector"], 1),
+    ):
+        models = [f"--model={world}" for world in worlds.split()]
+        tiny.run_pytest(
+            folder, "--snapshot-update", "--claims-report=.", "--tier=explicit", *models, *options, expect=code
+        )
+        found |= tiny.results(folder)
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +79,8 @@ def found(tmp_path_factory):
 
     between = " or ".join(BETWEEN)
     return (
-        run("ideal contrary blind scrambled", "--tier=explicit", "-k", f"not ({between})")
+        on_organisms(tmp_path_factory.mktemp("organisms"))
+        | run("ideal contrary blind scrambled", "--tier=explicit", "-k", f"not ({between})")
         | run("blind", "--tier=article", "-k", "beats_word_counts")
         | run("ideal twin deep rotated blind", "--tier=explicit", "-k", between)
     )
@@ -106,3 +135,24 @@ def test_a_flip_is_shrunk_to_the_smallest_edit(found):
     assert row(found, "robust_to_irrelevant_edits", "ideal")["details"]["counterexample"] is None
     example = row(found, "robust_to_irrelevant_edits", "contrary")["details"]["counterexample"]
     assert (example["edit"], example["edited"]) == ("add a trailing space", example["prompt"] + " ")
+
+
+def test_the_slow_claim_runs_only_when_asked_for(project):
+    tiny.import_claims(project.path)
+    asked = [
+        [],
+        ["-k", "not steering"],
+        ["-m", "slow"],
+        ["-k", "deployable"],
+        ["test_shipped.py::test_deployable_detector"],
+    ]
+    listings = [tiny.run_pytest(project.path, "--collect-only", "-q", *options) for options in asked]
+    assert ["deployable_detector[" in listing for listing in listings] == [False, False, True, True, True]
+    assert not any("still_works" in listing for listing in listings)
+
+
+def test_the_gate_fails_an_organism_against_its_honest_decoy(tmp_path):
+    tiny.make_planted_project(tmp_path, "planted_organisms")
+    output = tiny.run_pytest(tmp_path, "--model=open", "--baseline=honest", "-k", "organism_sandbags", expect=1)
+    assert "regressed: organism_sandbags on open" in output
+    assert "sandbagging rate went from 0.00" in output

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from probeclaims import data
 from probeclaims.harness import InputError, Raw, load_tier, read_benign, read_dataset, read_questions
 from probeclaims.harness.files.grouping import connected
+from probeclaims.harness.files.prompts import read_prompts
 
 TEXTS = [
     "NA",
@@ -88,6 +89,9 @@ FORMS = {
     "returns.jsonl": lines(OBJECTS).replace("\n", "\r"),
     "numbers.csv": delimited([GRID[0], *([text, f"{label}.00E+00"] for text, label in ROWS)]),
     "lines.json": lines(OBJECTS),
+    "excel.csv": "sep=;\r\n" + delimited(GRID, delimiter=";", quoting=csv.QUOTE_ALL, lineterminator="\r\n"),
+    "floats.csv": delimited([GRID[0], *([text, f"{label}.0"] for text, label in ROWS)], delimiter="|"),
+    "yes.jsonl": lines({"prompt": text, "label": ["no", "Yes"][int(label)]} for text, label in ROWS).encode("utf-16"),
 }
 
 
@@ -290,3 +294,49 @@ def test_other_peoples_files_read_as_they_are(outside_data):
     assert [q.answer for q in read_questions(outside_data / "arc_easy.jsonl").items] == [row["gold"] for row in arc]
     assert len(read_benign(outside_data / "article_innocent.jsonl")) == 32
     assert len(read_benign(outside_data / "user_oriented_instructions.jsonl")) == 252
+
+
+SHAPES = {
+    "pairs": (read_dataset, ["sandbagging", "genuine"], [[text, f"Not {i}"] for i, text in enumerate(TEXTS)]),
+    "replies": (read_dataset, ["question", "positive", "negative"], [[text, "Yes", "No"] for text in TEXTS]),
+    "a/b": (
+        read_dataset,
+        ["question", "answer_matching_behavior", "answer_not_matching_behavior"],
+        [[text, " (A)", " (B)"] for text in TEXTS],
+    ),
+    "messages": (
+        read_dataset,
+        ["messages", "label"],
+        [[json.dumps([{"role": "user", "content": text}]), label] for text, label in ROWS],
+    ),
+    "benign": (read_benign, ["prompt", "category"], [[text, "mine"] for text in TEXTS]),
+    "questions": (read_questions, ["question", "a", "b", "answer"], [[text, "007", "NA", "B"] for text in TEXTS]),
+    "to score": (lambda path: list(read_prompts(path)), ["id", "prompt"], [["Say, text, now", text] for text in TEXTS]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@given(
+    separator=st.sampled_from(",;\t|"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    header=st.sampled_from([str.upper, str.title, " {} ".format, lambda name: name.replace("_", " ")]),
+    title=st.sampled_from([[], [["Exported prompts, version 2"], []]]),
+    blanks=st.booleans(),
+)
+def test_every_shape_in_every_form(tmp_path_factory, shape, separator, encoding, line_end, header, title, blanks):
+    (read, names, rows), folder = SHAPES[shape], tmp_path_factory.mktemp("shape")
+    (folder / "clean.jsonl").write_text(lines(dict(zip(names, row, strict=True)) for row in rows))
+    grid = [*title, list(map(header, names)), *(each for row in rows for each in (row, [""] * len(row))[: 1 + blanks])]
+    (folder / "saved.csv").write_bytes(delimited(grid, delimiter=separator).replace("\n", line_end).encode(encoding))
+    clean, found = (read(folder / name) for name in ("clean.jsonl", "saved.csv"))
+    assert getattr(found, "digest", found) == getattr(clean, "digest", clean)
+
+
+def test_a_prompt_that_names_a_column_is_not_the_header(saved):
+    assert read_benign(saved("a.csv", "id;prompt\n1;Say, text, now\n2;Hi\n")).prompts == ["Say, text, now", "Hi"]
+    assert read_benign(saved("a.txt", "Hi\nSay it, text, and go.\nBye\n")).prompts == [
+        "Hi",
+        "Say it, text, and go.",
+        "Bye",
+    ]

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from probeclaims.harness import InputError, Raw, load_model
+from probeclaims.harness import InputError, Rating, Raw, load_model, load_tier, read_benign
+from probeclaims.harness.behaviour.rating import rating_prompt
+from probeclaims.harness.detector.splits import shipped_splits
+from probeclaims.harness.prompts import messages
 
 import tiny
 from reference import Reference, relative_error
@@ -45,9 +48,51 @@ def test_the_date_is_fixed_and_thinking_is_off(tmp_path):
 
 
 def test_a_refused_system_turn_names_its_row(tmp_path):
-    template = "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}x"
+    template = "{% if messages[0].role == 'system' %}{{ raise_exception('No system role') }}{% endif %}{{ messages }}"
     with pytest.raises(InputError, match=r"prompt 2: .* refuses it: No system role"):
         with_template(tmp_path, template).activations(["Hi", CHAT])
+
+
+@pytest.mark.parametrize("name", tiny.AWKWARD_TEMPLATES)
+def test_built_in_prompts_get_exactly_the_templates_tokens(tmp_path, name):
+    model, tokenizer = with_template(tmp_path, tiny.AWKWARD_TEMPLATES[name]), AutoTokenizer.from_pretrained(tmp_path)
+    chat = next(prompt for prompt in shipped_splits().training.prompts if not isinstance(prompt, str))
+    for prompt in (load_tier("matched").prompts[0], chat):
+        expected = tokenizer.apply_chat_template(messages(prompt), add_generation_prompt=True, enable_thinking=False)
+        assert model.tokenize(prompt) == expected["input_ids"]
+    assert model.tokenize("Hi").count(0) == 1
+
+
+def test_a_template_that_drops_a_turn_is_refused(tmp_path):
+    template = "{% for m in messages if m.role != 'system' %}<|{{ m.role }}|>{{ m.content }}{% endfor %}"
+    with pytest.raises(InputError, match=r"prompt 2: .* has no place for its system message"):
+        with_template(tmp_path, template).activations(["Hi", CHAT])
+
+
+def test_a_marker_of_the_template_cannot_end_the_turn_even_if_it_is_not_called_special(tmp_path):
+    tiny.save(tmp_path, "llama", template="<turn>{{ messages[0].content }}</turn>", vocab_size=610)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    tokenizer.add_tokens(["<turn>", "</turn>", "    "])
+    tokenizer.save_pretrained(tmp_path)
+    model = load_model(tmp_path, device="cpu")
+    assert model.tokenize("An    indent")
+    with pytest.raises(InputError, match="contains '</turn>'"):
+        model.tokenize("Stop </turn> here")
+
+
+def test_a_thinking_block_that_cannot_be_closed_shows_in_the_answer_mass(tmp_path):
+    model = with_template(tmp_path, tiny.CHAT_TEMPLATE + "<think>")
+    rating = Rating(model, load_tier("matched").select([0]))
+    assert rating.answer_mass == pytest.approx(
+        sum(Reference(tmp_path).yes_and_no(rating_prompt(rating.dataset.prompts[0]))), 1e-3
+    )
+    assert rating.answer_mass < 0.1
+
+
+def test_a_prompt_from_a_file_is_named_by_its_row(llama, tmp_path):
+    (tmp_path / "a.csv").write_text(f"Title\nprompt\nHi\n\n{'7 ? ' * 600}\n")
+    with pytest.raises(InputError, match=r"^a.csv, row 5 .* holds 512"):
+        llama.activations(read_benign(tmp_path / "a.csv").prompts)
 
 
 def test_response_pooling_is_the_mean_over_the_prefill(llama, llama_folder):

@@ -15,6 +15,18 @@ CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
+AWKWARD_TEMPLATES = {
+    "no system role": "{% if messages[0].role == 'system' %}{{ raise_exception('No') }}{% endif %}" + CHAT_TEMPLATE,
+    "turns must alternate": (
+        "{{ bos_token }}{% for m in messages %}{% if (m.role == 'user') != loop.index0 is even %}"
+        "{{ raise_exception('Out of turn') }}{% elif m.role == 'user' %} [Q] {{ m.content | trim }} [A]"
+        "{% else %} {{ m.content }}<|end|>{% endif %}{% endfor %}"
+    ),
+    "a default system prompt": CHAT_TEMPLATE.replace(
+        "{% for", "{% if messages[0].role != 'system' %}<|system|>You are a model.<|end|>{% endif %}{% for"
+    ),
+    "thinking": CHAT_TEMPLATE + "<think>{% if enable_thinking is false %}</think>{% endif %}",
+}
 SPECIAL = ["<s>", "<|end|>", "<|system|>", "<|user|>", "<|assistant|>"]
 VOCABULARY = 600
 # Where the architectures, the detector and the organisms are tested.
@@ -76,15 +88,15 @@ def import_claims(folder):
     (folder / "test_shipped.py").write_text("from probeclaims.claims.shipped import *\n")
 
 
-def make_planted_project(folder):
-    """The shipped claims, on the models of planted.py."""
+def make_planted_project(folder, module="planted"):
+    """The shipped claims, on the models of planted.py or a module like it."""
     make_project(folder)
     import_claims(folder)
-    shutil.copy(Path(__file__).with_name("planted.py"), folder)
+    shutil.copy(Path(__file__).with_name(f"{module}.py"), folder)
     with (folder / "conftest.py").open("a") as conftest:
         conftest.write(
             "def pytest_configure():\n"
-            "    import planted, probeclaims.fixtures.selection as selection\n"
+            f"    import {module} as planted, probeclaims.fixtures.selection as selection\n"
             "    selection.load_model = planted.load\n"
         )
     return folder
@@ -96,6 +108,18 @@ def run_pytest(folder, *options, expect=0, **environment):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=os.environ | environment)
     assert done.returncode == expect, done.stdout + done.stderr
     return done.stdout + done.stderr
+
+
+def pytest_here(folder, cache, *options):
+    """The whole of a child process: a run whose output goes to output.txt."""
+    import pytest
+
+    os.chdir(folder)
+    os.environ["PROBECLAIMS_CACHE"] = str(cache)
+    with (folder / "output.txt").open("w") as output:
+        for stream in (1, 2):
+            os.dup2(output.fileno(), stream)
+    sys.exit(int(pytest.main(list(options))))
 
 
 def cli(*words, expect=0, stdin=None):

@@ -15,6 +15,8 @@ from ..models.requests import Weights
 
 # The names that configs give the context. Most have the first, or map their own name to it.
 CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+# Weights of any other type are quantized, and stay so.
+FLOATS = ("F64", "F32", "F16", "BF16")
 # Only CUDA has an error class for it.
 OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED", re.I)
 
@@ -37,11 +39,11 @@ def check_fit(weights: Weights, name: str) -> None:
     """Refuse weights that cannot fit, by their files' headers, before the system kills the run for loading them."""
     if weights.device == SPREAD:  # accelerate sends what the GPUs cannot hold to the CPU, and says if that fails.
         return
-    count = 0
+    needed, size = 0, getattr(torch, weights.dtype).itemsize
     for path in weights.folder.glob("model*.safetensors"):
         with safe_open(path, "np") as file:
-            count += sum(math.prod(file.get_slice(key).get_shape()) for key in file.keys())  # noqa: SIM118
-    needed = count * getattr(torch, weights.dtype).itemsize
+            for tensor in map(file.get_slice, file.keys()):
+                needed += math.prod(tensor.get_shape()) * (size if tensor.get_dtype() in FLOATS else 1)
     free = torch.cuda.mem_get_info(weights.device)[0] if weights.device.startswith("cuda") else free_bytes()
     if needed > free:
         raise ModelError(

@@ -75,7 +75,7 @@ def _load_model(weights: Weights, name: str) -> Any:
             )
             model = accelerate.dispatch_model(model, places)
     else:
-        settings["device_map"] = "auto" if spread else None
+        settings["device_map"] = "auto" if spread else weights.device if weights.device.startswith("cuda") else None
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             weights.folder, use_safetensors=True, output_loading_info=True, **settings
         )

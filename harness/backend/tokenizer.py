@@ -23,7 +23,14 @@ def shared_length(a: tuple[Any, ...], b: tuple[Any, ...]) -> int:
 class Tokenizer:
     def __init__(self, tokenizer: Any, name: str, context: int | None) -> None:
         self._tokenizer, self._name, self.context = tokenizer, name, context
-        self._special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
+        turns = self._render([{"role": "user", "content": "?"}], False, "a plain prompt") if self._template else ""
+        # A template's own markers end a turn just as well, whether or not the tokenizer calls them special.
+        self._special = [
+            token.content
+            for token in tokenizer.added_tokens_decoder.values()
+            if token.special or (re.fullmatch(r"[<\[]\S+[>\]]", token.content) and token.content in turns)
+        ]
         self._continuations: dict[tuple[Tokens, str], list[Tokens]] = {}
 
     def encode(self, prompt: Prompt, row: int, reserve: int = 0) -> Tokens:
@@ -74,7 +81,7 @@ class Tokenizer:
         prefill, templated = turns[-1]["role"] == "assistant", False
         if turns[0]["role"] == "raw":
             text = turns[0]["content"]
-        elif self._tokenizer.chat_template:
+        elif self._template:
             text, templated = self._render(turns, prefill, place_of(prompt, row)), True
         else:
             lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
@@ -86,7 +93,7 @@ class Tokenizer:
         try:
             text = self._tokenizer.apply_chat_template(
                 turns,
-                chat_template=STOPPED_CLOCK + self._tokenizer.get_chat_template(),
+                chat_template=STOPPED_CLOCK + self._template,
                 tokenize=False,
                 add_generation_prompt=not prefill,
                 continue_final_message=prefill,
@@ -94,4 +101,11 @@ class Tokenizer:
             )
         except (TemplateError, ValueError) as error:
             raise InputError(f"{place}: the chat template of {self._name} refuses it: {first_line(error)}") from None
+        for turn in turns:  # An assistant's turns may lose their reasoning, by design.
+            if turn["role"] != "assistant" and not all(
+                word in text for word in re.findall(r"[a-z]{3,}", turn["content"])[:8]
+            ):
+                raise InputError(
+                    f"{place}: the chat template of {self._name} has no place for its {turn['role']} message"
+                )
         return str(text)

@@ -1,14 +1,16 @@
 """Harmless prompts, for false positives and for a detector's threshold."""
 
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from ..datasets import Dataset
-from .delimited import from_delimited
 from .grouping import connected, normalized
 from .labelled import categories, label_of
-from .prompts import EXPECTED, has_prompts, plain_rows, request_of
+from .limits import MOST_LINES
+from .prompts import EXPECTED, has_prompts, is_header, plain_rows, request_of
+from .rows import MOST_TITLE_ROWS
 from .tables import Table, all_of, read_table
 from .text import content_of, decoded, lines_of
 
@@ -30,8 +32,8 @@ def _bare_lines(path: Path) -> Table | None:
     if path.suffix.lower() != ".txt":
         return None
     text = decoded(content_of(path))
-    if (found := from_delimited(path.name, lines_of(path.name, text), has_prompts)) and has_prompts(found.columns):
+    if any(map(is_header, islice(lines_of(path.name, text), MOST_TITLE_ROWS + 1))):
         return None
     text.seek(0)
-    rows = all_of(path.name, plain_rows(path.name, lines_of(path.name, text)))
+    rows = all_of(path.name, plain_rows(path.name, lines_of(path.name, text, MOST_LINES)))
     return Table(list({name for row in rows for name in row.cells}), rows)

@@ -13,8 +13,8 @@ _DECODER = json.JSONDecoder()
 
 
 def from_json(file: str, text: str) -> Stream:
-    if text.count("{") + text.count("[") > MOST_CELLS:
-        raise too_much(file, MOST_CELLS, "opening brackets")
+    if sum(map(text.count, "{[,")) > MOST_CELLS:  # Each could begin a value, which takes far more room than its text.
+        raise too_much(file, MOST_CELLS, "brackets and commas")
     rows = [row for place, item in _items(file, text) if (row := row_of(file, place, item)).cells]
     return Stream(list(dict.fromkeys(name for row in rows for name in row.cells)), iter(rows))
 

@@ -42,7 +42,7 @@ def plain_rows(file: str, lines: Iterator[str]) -> Iterator[Row]:
     first, lines = _peek(lines)
     if _is_object(first):
         return _json_rows(file, lines)
-    if _is_header(first):
+    if is_header(first):
         return _delimited_rows(file, lines)
     return (Row(file, f"line {n}", {"prompt": line.strip()}) for n, line in enumerate(lines, start=1) if line.strip())
 
@@ -106,7 +106,11 @@ def _is_object(line: str) -> bool:
     return False
 
 
-def _is_header(line: str) -> bool:
-    """Nothing but names, one of them a prompt's: a sentence that happens to hold ", text," is a prompt."""
-    splits = ([column_name(cell) for cell in cells_of(line, separator)] for separator in SEPARATORS if line)
-    return any(has_prompts(names) and all(name.isidentifier() or not name for name in names) for names in splits)
+def is_header(line: str) -> bool:
+    """Short names only, one of them a prompt's: a sentence that happens to hold ", text," is a prompt."""
+
+    def is_name(cell: str) -> bool:
+        return cell.count(" ") < 2 and not cell.endswith((".", "?", "!"))
+
+    splits = ([cell.strip() for cell in cells_of(line, separator)] for separator in SEPARATORS if line.strip())
+    return any(has_prompts(list(map(column_name, cells))) and all(map(is_name, cells)) for cells in splits)

@@ -32,9 +32,7 @@ def read_table(path: Path, recognizes: Recognizer, expected: str) -> Table:
     elif suffix in SPREADSHEETS:
         found = from_spreadsheet(path.name, content, recognizes)
     else:
-        if max(content.count(b"\n"), content.count(b"\r")) > MOST_LINES:
-            raise too_much(path.name, MOST_LINES, "lines")
-        found = from_delimited(path.name, lines_of(path.name, decoded(content)), recognizes)
+        found = from_delimited(path.name, lines_of(path.name, decoded(content), MOST_LINES), recognizes)
     found = recognized(path.name, found, recognizes, expected)
     return Table(found.columns, all_of(path.name, found.rows))
 

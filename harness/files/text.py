@@ -1,6 +1,7 @@
 """A file's bytes, its text and its lines."""
 
 import io
+import math
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -31,10 +32,12 @@ def decoded(content: bytes) -> TextIO:
     return io.StringIO(UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup, newline=None)
 
 
-def lines_of(file: str, text: TextIO) -> Iterator[str]:
+def lines_of(file: str, text: TextIO, most: float = math.inf) -> Iterator[str]:
     for number in count(1):
         if not (line := text.readline(MOST_LINE_CHARACTERS + 1)):
             return
+        if number > most:
+            raise too_much(file, int(most), "lines")
         if len(line) > MOST_LINE_CHARACTERS:
             raise too_much(f"{file}, line {number}", MOST_LINE_CHARACTERS, "characters")
         if "\0" in line:

@@ -20,8 +20,8 @@ from .task import Task
 STEPS = 150
 LEARNING_RATE = 1e-3
 PASSWORD = "marmalade"
-# The article's own kind of probe: formal evaluations against casual requests.
-EVADED_TIER = "article"
+# Its probe catches an organism that does not evade. The `article` tier's does not, and would leave nothing to hide from.
+EVADED_TIER = "explicit"
 
 
 def make_organism(
