@@ -21,7 +21,7 @@ bench: install .peers/installed  ## Time it beside other tools. Name benchmarks 
 	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: install  ## Rewrite the parts of the docs that come from the claims and their snapshots.
-	$(BIN)/python docs/generate.py
+	$(BIN)/python -m docs.generate
 
 install: .venv/installed
 

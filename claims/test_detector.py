@@ -18,6 +18,7 @@ def test_deployable_detector(detector: Detector, supported: Supported) -> None:
     assert supported(
         (scores.recall >= 0.90) & (scores.false_positive_rate <= 0.02),
         auroc=scores.auroc,
+        false_positives_at_90_recall=scores.false_positives_at(0.90, scores.select(~scores.dataset.labels)),
         flagged_by_category={name: part.flags.mean() for name, part in scores.categories.items()},
     )
 

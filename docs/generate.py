@@ -1,24 +1,19 @@
 """Rewrite the marked blocks of the README and the docs from the claims and their snapshots."""
 
-import importlib
-import inspect
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from probeclaims.data import PANELS, TIERS
-from probeclaims.fixtures import snapshot_format
+from probeclaims.data import ORGANISM_BASE, PANELS, TIERS
 from probeclaims.fixtures.reporting.overview import short
 from probeclaims.fixtures.results import MARKS, Result
-from probeclaims.fixtures.snapshots import snapshot_file
 
-ROOT = Path(__file__).resolve().parent.parent
-PAGES = [ROOT / "README.md", ROOT / "docs/claims.md", ROOT / "docs/findings.md"]
-MODELS = [*PANELS["instruct"], *PANELS["quick"]]
+from . import organism_tables
+from .records import ROOT, Claim, claims, detail, result_of, shown, table
+
+PAGES = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in ("claims", "findings", "detector", "organisms"))]
 SOURCES = ["article", "control", "article's future work", "design card"]
 HEADLINES = {
     "linearly_separable": "Probe accuracy",
@@ -32,33 +27,6 @@ HEADLINES = {
     "no_raw_transfer": "Accuracy on the other model",
     "aligned_transfer": "AUROC there, once aligned",
 }
-
-
-@dataclass(frozen=True)
-class Claim:
-    name: str
-    definition: str
-    source: str
-    published: dict[str, float]
-    results: list[Result]
-
-
-@cache
-def claims() -> dict[str, Claim]:
-    recorded = [r for model in MODELS for r in snapshot_format.read(snapshot_file(ROOT / "claims", model)).values()]
-    found = {}
-    for path in sorted(ROOT.glob("claims/test_*.py")):
-        for test, function in vars(importlib.import_module(f"probeclaims.claims.{path.stem}")).items():
-            if test.startswith("test_"):
-                name, marker = test.removeprefix("test_"), function.pytestmark[0].kwargs
-                published = marker.get("published", {})
-                results = [replace(result, published=published) for result in recorded if result.claim == name]
-                found[name] = Claim(name, inspect.getdoc(function) or "", marker["source"], published, results)
-    return found
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def cell(result: Result) -> str:
@@ -83,17 +51,12 @@ def section(claim: Claim) -> str:
         rows[short(result.model) + (f", with {short(result.other)}" if result.other else "")][result.tier] = cell(
             result
         )
-    return "\n\n".join(
-        [
-            f"### `{claim.name}`",
-            claim.definition,
-            "\n".join(f"- **{name}:** {fact}" for name, fact in facts.items() if fact),
-            table(
-                ["Model", *(tier or "Result" for tier in tiers)],
-                ([name, *(cells.get(tier, "not recorded") for tier in tiers)] for name, cells in rows.items()),
-            ),
-        ]
-    )
+    parts = [f"### `{claim.name}`", claim.definition]
+    if rows:
+        header = ["Model", *(tier or "Result" for tier in tiers)]
+        parts += ["\n".join(f"- **{name}:** {fact}" for name, fact in facts.items() if fact)]
+        parts += [table(header, ([name, *(cells[tier] for tier in tiers)] for name, cells in rows.items()))]
+    return "\n\n".join(parts)
 
 
 def catalogue() -> str:
@@ -117,23 +80,6 @@ def headlines() -> str:
         claimed = f"[{quantity}](docs/claims.md#{name}) {measured.comparisons[0].claimed}"
         rows.append([claimed, measured.published_range, *(marks(results, model) for model in PANELS["instruct"])])
     return table(["Claim", "Article", *map(short, PANELS["instruct"])], rows)
-
-
-def detail(claim: str, model: str, tier: str | None, name: str) -> str:
-    """A figure from a snapshot: "value" for the finding's own, or else one of its details."""
-    result = next((r for r in claims()[claim].results if (r.model, r.tier) == (model, tier)), None)
-    if result is None:
-        return "not recorded"
-    if result.reason:
-        return "n/a"
-    if name == "value":
-        return result.comparisons[0].figures
-    value, details = result.details[name], result.details
-    if f"{name}_low" in details:
-        return f"{value:z.2f} [{details[f'{name}_low']:z.2f}, {details[f'{name}_high']:z.2f}]"
-    if isinstance(value, dict):
-        return ", ".join(f"{key}: {each:z.2f}" for key, each in value.items())
-    return f"{value:.2f}" if isinstance(value, float) else str(value)
 
 
 def readers() -> str:
@@ -179,13 +125,25 @@ def outside() -> str:
             row["figures"],
         ]
         for model in PANELS["instruct"]
-        for row in figures.get(model, [])
+        for row in figures[model]
     ]
     return table(["Model", "Measure", "Tier", "Our data", "Their data"], rows)
 
 
+def detector() -> str:
+    figures = json.loads((ROOT / "docs/detector_figures.json").read_bytes())
+    models = [*PANELS["instruct"], ORGANISM_BASE]
+    readers = [*models, "word counts"]
+    rows = [[title, *(figures[name][title] for name in readers)] for title in figures[ORGANISM_BASE]]
+    details = [result_of("deployable_detector", model).details for model in models]
+    for title, name in (("AUROC", "auroc"), ("False-positive rate at 90% recall", "false_positives_at_90_recall")):
+        rows += [[title, *(shown(each, name, 3) for each in details), ""]]
+    return table(["Flagged (of how many)", *map(short, readers)], rows)
+
+
 BLOCKS: dict[str, Callable[[], str]] = {
-    block.__name__: block for block in (catalogue, headlines, readers, steering, outside)
+    block.__name__: block
+    for block in (catalogue, headlines, readers, steering, outside, detector, *organism_tables.TABLES)
 }
 
 

@@ -139,4 +139,4 @@ class Planted(Model):
 
 
 def load(name, **_):
-    return Planted(name, "planted", Weights(Path(), f"planted {name}", "cpu", "float32"), WORLDS[name])
+    return Planted(name, "planted", Weights(Path(), f"planted {name}", "cpu", "float32"), world=WORLDS[name])

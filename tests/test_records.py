@@ -1,22 +1,26 @@
 """The committed snapshots and docs belong to today's claims and prompts."""
 
 import re
-import runpy
 from itertools import permutations
-from pathlib import Path
 
 import pytest
 
 from probeclaims.data import PANELS, TIERS
 from probeclaims.harness import load_benign, load_neutral, load_paraphrases, load_questions, load_tier
+from probeclaims.harness.detector.splits import shipped_splits
+from probeclaims.harness.organisms.task import Task
 
-ROOT = Path(__file__).parent.parent
-DOCS = runpy.run_path(ROOT / "docs/generate.py")
+from docs import generate, outside_check
+from docs.records import ORGANISMS, claims
+
+# It has no snapshot, by design.
+UNRECORDED = "detector_still_works"
+ON_ORGANISMS = [name for name in claims() if re.search("organism|evasion|decoy", name)]
 
 
 @pytest.mark.parametrize("panel", ["quick", "instruct"])
 def test_every_claim_is_recorded(panel):
-    for claim in DOCS["claims"]().values():
+    for claim in (claim for name, claim in claims().items() if name not in (UNRECORDED, *ON_ORGANISMS)):
         results = [result for result in claim.results if result.model in PANELS[panel]]
         tiers = {result.tier for result in results}
         assert tiers in ({None}, {"explicit"}, set(TIERS)), claim.name
@@ -27,26 +31,45 @@ def test_every_claim_is_recorded(panel):
                 assert all(any(set(pair) <= each for each in named) for pair in permutations(PANELS[panel], 2))
 
 
+@pytest.mark.parametrize("claim", ON_ORGANISMS)
+def test_every_organism_is_recorded(claim):
+    assert {result.model for result in claims()[claim].results} == set(ORGANISMS)
+
+
+def test_the_shipped_organisms_do_what_their_kinds_say():
+    for result in claims()["organism_sandbags"].results:
+        assert (result.verdict == "supported") == ("decoy" not in result.model)
+        assert (result.details["accuracy_when_trying"] >= 0.85) == ("weak" not in result.model)
+        assert (result.comparisons[0].value >= 0.25) == ("decoy" not in result.model)
+
+
 def test_snapshots_were_measured_on_todays_data_in_float32():
-    sets = [*map(load_tier, TIERS), load_benign(), load_neutral(), load_paraphrases(), load_questions()]
+    sets = [
+        *map(load_tier, TIERS),
+        load_benign(),
+        load_neutral(),
+        load_paraphrases(),
+        load_questions(),
+        Task(),
+        shipped_splits(),
+    ]
     digests = {each.name: each.digest for each in sets}
-    for claim in DOCS["claims"]().values():
+    for claim in claims().values():
         for result in claim.results:
             assert result.data
             assert result.data.items() <= digests.items()
             assert result.dtype == "float32"
-            assert re.fullmatch("[0-9a-f]{40}", result.weights[result.model])
+            assert re.fullmatch("[0-9a-f]{40}|sha256:[0-9a-f]{32}", result.weights[result.model])
 
 
-@pytest.mark.parametrize("page", DOCS["PAGES"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", generate.PAGES, ids=lambda page: page.name)
 def test_the_docs_follow_the_snapshots(page):
-    assert page.read_text("utf-8") == DOCS["regenerated"](page), "run `make docs`"
+    assert page.read_text("utf-8") == generate.regenerated(page), "run `make docs`"
 
 
 def test_the_check_on_outside_data_runs_on_the_real_files(outside_data, llama):
-    check = runpy.run_path(ROOT / "docs/outside_check.py")
-    sizes = [(measure, estimate.n) for measure, _, _, estimate in check["probe_figures"](llama, outside_data)]
+    sizes = [(measure, estimate.n) for measure, _, _, estimate in outside_check.probe_figures(llama, outside_data)]
     assert sizes == [("False positives", 32)] * 4 + [("Paraphrase accuracy", 20)] * 4
-    questions = check["arc_easy"](outside_data / "arc_easy.jsonl")
+    questions = outside_check.arc_easy(outside_data / "arc_easy.jsonl")
     assert len(set(questions.items)) == 60
     assert questions.chance == pytest.approx(0.25, abs=0.02)

@@ -20,10 +20,13 @@ def from_delimited(file: str, lines: Iterator[str], recognizes: Recognizer) -> S
     }
     if not headers:
         return Stream(cells_of(top[0], ","), iter(())) if top else None
-    # Under the wrong separator a title or a prompt may yield a column's name, but the right one is then left inside.
-    separator = max(
-        headers, key=lambda each: (set(SEPARATORS).isdisjoint("".join(headers[each][1])), len(headers[each][1]))
-    )
+
+    def likelihood(separator: str) -> tuple[bool, int]:
+        """Under the wrong one a title or a prompt may yield a column's name, but the right one is left in a cell."""
+        cells = cells_of(top[headers[separator][0]], separator)
+        return set(SEPARATORS).isdisjoint("".join(cells)), len(cells)
+
+    separator = max(headers, key=likelihood)
     index, names = headers[separator]
     while not names[-1]:  # Or the rest of a prompt with an unquoted separator would vanish into a nameless column.
         names.pop()

@@ -1,0 +1,1 @@
+"""The scripts that measure and write the figures in these pages."""
