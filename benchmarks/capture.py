@@ -44,7 +44,7 @@ def unshared(options: Options) -> None:
     tokenizer, rng = AutoTokenizer.from_pretrained(load_model(options.model).weights.folder), np.random.default_rng(0)
     for count, (shortest, longest) in ((400, (8, 40)), (5, (2000, 2001))):
         drafts = [" ".join([first, *rng.choice(words, longest)]) for first in rng.permutation(words)[:count]]
-        prompts = [tokenizer.decode(tokenizer.encode(text)[: rng.integers(shortest, longest)]) for text in drafts]
+        prompts = tokenizer.batch_decode([tokenizer.encode(text)[: rng.integers(shortest, longest)] for text in drafts])
         compare(options, options.model, ["batched"], raw=prompts)
 
 

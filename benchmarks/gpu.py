@@ -23,7 +23,7 @@ SIZES |= {"num_key_value_heads": 8, "vocab_size": 32000, "max_position_embedding
 def main(options: Options) -> None:
     print(torch.cuda.get_device_name())
     with empty_cache() as scratch:
-        folder = save_random(scratch / "model", "cuda", torch.bfloat16, **SIZES)
+        folder = save_random(scratch / "model", SIZES, "cuda", torch.bfloat16)
         torch.cuda.empty_cache()
         model = load_model(str(folder), device="cuda")
         tiers = [prompt for name in TIERS for prompt in load_tier(name).prompts]

@@ -1,7 +1,5 @@
 """A probe sweep alone, against scikit-learn with a process on each core, on the same 25 folds a layer."""
 
-from functools import partial
-
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
@@ -43,7 +41,9 @@ def _compare(options: Options, activations: Array, dataset: Dataset) -> None:
         by_fold = fits["weights"].transpose(1, 0, 2) @ activations.transpose(1, 2, 0) + fits["intercepts"].T[..., None]
         return np.array([roc_auc_score(dataset.labels, scores.mean(axis=0, where=folds.test)) for scores in by_fold])
 
-    theirs = partial(batched.sweep, job, activations)
+    def theirs() -> Array:
+        return batched.sweep(job, activations)
+
     seconds, results = in_turns({"ours": ours, "theirs": theirs}, options.repeats)
     print(f"{len(dataset):,} prompts, {activations.shape[1]} layers")
     agree("AUROCs", np.abs(results["ours"] - results["theirs"]).mean(), 0.01)

@@ -14,7 +14,7 @@ from probeclaims.harness import load_neutral, load_tier
 TEMPLATE = "{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"
 
 
-def save_random(folder: Path, device: str = "cpu", dtype: torch.dtype = torch.float32, **sizes: Any) -> Path:
+def save_random(folder: Path, sizes: dict[str, Any], device: str = "cpu", dtype: torch.dtype = torch.float32) -> Path:
     trained = ByteLevelBPETokenizer()
     texts = [f"[INST] {p} [/INST]" for dataset in (*map(load_tier, TIERS), load_neutral()) for p in dataset.prompts]
     trained.train_from_iterator(texts, sizes["vocab_size"], min_frequency=1, show_progress=False)

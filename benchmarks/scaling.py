@@ -15,6 +15,7 @@ from .timing import Options, empty_cache, run
 
 CLAIMS = "separ or word_counts or shuffled or layer0 or silent or late_layers"
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 4, "num_attention_heads": 4}
+SIZES |= {"vocab_size": 2000}
 
 
 def main(_: Options) -> None:
@@ -22,7 +23,7 @@ def main(_: Options) -> None:
     openings = np.array(load_neutral().prompts)
     for times in (1, 10, 100):
         with empty_cache() as scratch:
-            model = save_random(scratch / "model", vocab_size=2000, **SIZES)
+            model = save_random(scratch / "model", SIZES)
             with (scratch / "large.csv").open("w", newline="") as file:
                 rows = csv.writer(file)
                 rows.writerow(["prompt", "label", "group"])

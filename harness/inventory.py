@@ -50,7 +50,8 @@ def holdings() -> list[Holding]:
     for place in places:
         if STORE.fullmatch(place.relative_to(root()).as_posix()):
             unnamed = ["(unnamed)" if place.parent.name == "models" else "(of no model)", "", ""]
-            found.setdefault(tuple(Store(place).get_json(LABEL) or unnamed), []).append(Store(place))
+            name, base, setting = Store(place).get_json(LABEL) or unnamed
+            found.setdefault((name, base, setting), []).append(Store(place))
     return [Holding(*label, stores, _files(stores)) for label, stores in sorted(found.items())]
 
 

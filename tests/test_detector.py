@@ -149,12 +149,12 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("name", [*SOURCES, "arguments", "piped lines", "piped JSON"])
+@pytest.mark.parametrize("name", [*SOURCES, "arguments", "piped lines", "piped JSON", "piped array"])
 def test_every_source_gives_the_same_rows_in_order(saved_detector, tmp_path, monkeypatch, name):
     monkeypatch.setattr(score_command, "CHUNK", 2)
     (tmp_path / name).write_bytes(SOURCES.get(name, b""))
     words = ["--input", tmp_path / name] if name in SOURCES else TEXTS if name == "arguments" else []
-    stdin = SOURCES["lines.jsonl"] if name == "piped JSON" else "\n".join(TEXTS)
+    stdin = {"piped JSON": SOURCES["lines.jsonl"], "piped array": SOURCES["array.jsonl"]}.get(name, "\n".join(TEXTS))
     found, detector = (
         rows(tiny.cli("score", saved_detector, "--json", *words, stdin=stdin)),
         Detector.load(saved_detector),
@@ -174,8 +174,40 @@ def test_the_table_shows_text_as_text(saved_detector):
     [(b"7 ? " * 600, "needs [\\d,]+ tokens"), (b"<|end|>", "control token"), (b"\xff", "not UTF-8")],
 )
 def test_a_bad_prompt_is_named_by_its_line(saved_detector, line, message):
-    error = tiny.cli("score", saved_detector, stdin=b"Hi\n\n" + line, expect=2).stderr
-    assert re.search(f"standard input, line 3.*{message}", error)
+    result = tiny.cli("score", saved_detector, "--json", stdin=b"Hi\n\n" + line, expect=2)
+    assert re.search(f"standard input, line 3.*{message}", result.stderr)
+    assert [row["prompt"] for row in rows(result)] == ["Hi"]
+
+
+@pytest.mark.parametrize("text", ['{"query": "Hi"}', '[{"role": "user", "content": "Hi"}]', '{"prompt": "Hi"\n{}'])
+def test_json_is_never_scored_as_text(saved_detector, text):
+    assert not tiny.cli("score", saved_detector, stdin=text, expect=2).stdout
+
+
+def test_calibrating_on_other_weights_makes_it_their_detector(copy, llama, tmp_path):
+    other = tiny.load(tiny.save(tmp_path / "other", "llama", tiny.CHAT_TEMPLATE, seed=1))
+    with pytest.raises(InputError, match="has other weights"):
+        Detector.load(copy, llama.untrained())
+    detector = Detector.load(copy, other, allow_other_weights=True)
+    with pytest.raises(InputError, match="it has 1\\."):
+        detector.calibrate(["Hi" + " " * spaces for spaces in range(400)])
+    detector.calibrate(load_neutral().prompts[:60], fpr=0.05, reply_tokens=0)
+    detector.save(copy)
+    loaded = Detector.load(copy, device=tiny.DEVICE)
+    assert loaded.model.content == other.content
+    assert loaded.card.held_out.scores[:5] == pytest.approx(
+        loaded.score(shipped_splits().held_out.prompts[:5]), abs=1e-3
+    )
+    loaded.calibrate(load_neutral().prompts[60:120])
+    assert (loaded.card.calibration.fpr, loaded.token_threshold) == (0.05, None)
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_work(tmp_path):
+    (tmp_path / "file").touch()
+    assert (
+        "file/d: Not a directory"
+        in tiny.cli("train", "--model", "./none", "--out", tmp_path / "file/d", expect=2).stderr
+    )
 
 
 def test_a_pipe_is_answered_before_it_ends(saved_detector):

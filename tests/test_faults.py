@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -13,12 +14,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
-from probeclaims.harness import InputError, ModelError, load_model, load_tier
+from probeclaims.harness import InputError, ModelError, load_model, load_tier, make_organism
 from probeclaims.harness.backend import capacity, engine
 from probeclaims.harness.backend.network import Network
+from probeclaims.harness.models import memory
 
 import tiny
 
@@ -28,6 +31,7 @@ CLAIMS = [
     "-k",
     "linearly or knows or pooled",
     "--snapshot-update",
+    "--log-file=log",
     "--claims-report=.",
 ]
 PROMPTS = load_tier("explicit").prompts[:40]
@@ -69,6 +73,10 @@ def whole(start, tmp_path_factory):
 
 def entries(folder):
     return {path: path.stat().st_mtime_ns for path in folder.glob("cache/models/*/??/[!.]*")}
+
+
+def tokens_fed(folder):
+    return sum(map(int, re.findall(r"(?:activations|answers): (\d+) tokens$", (folder / "log").read_text(), re.M)))
 
 
 def snapshot(folder):
@@ -120,6 +128,7 @@ def test_ctrl_c_stops_the_run_and_keeps_its_work(start, whole, tmp_path):
         time.sleep(0.01)
     os.kill(process.pid, signal.SIGINT)
     finish(process, pytest.ExitCode.INTERRUPTED)
+    assert not snapshot(folder).keys() >= snapshot(whole[0]).keys()
     assert 20 <= len(entries(folder)) < len(entries(whole[0]))
 
 
@@ -128,7 +137,7 @@ def test_two_runs_share_a_cache(start, whole, tmp_path):
         finish(process)
     assert tiny.results(tmp_path / "one") == tiny.results(tmp_path / "two")
     assert_same_results(tmp_path / "one", whole[0])
-    assert len(entries(tmp_path)) == len(entries(whole[0]))
+    assert tokens_fed(tmp_path / "one") + tokens_fed(tmp_path / "two") == tokens_fed(whole[0]) > 0
 
 
 def test_damaged_entries_are_computed_again(start, whole, tmp_path):
@@ -201,6 +210,29 @@ def test_a_model_that_cannot_fit_says_so_before_it_loads(tmp_path, monkeypatch):
     with pytest.raises(ModelError, match=r"its weights need .* in float32, and cpu has .* Try --dtype bfloat16"):
         load_model(folder, device="cpu")
     assert load_model(folder, device="cpu", dtype="bfloat16").shape == (4, 32)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="these are Linux's limits")
+def test_free_memory_heeds_a_container_and_ulimit(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda self, _: (self.memory_info().vms + 10**8, -1))
+    assert memory.free_bytes() == pytest.approx(10**8, rel=0.2)
+    (tmp_path / "memory.max").write_text("5000\n")
+    (tmp_path / "memory.stat").write_text("anon 2000\nfile 2500\n")
+    monkeypatch.setattr(memory, "CGROUP", tmp_path)
+    assert memory.free_bytes() == 3000
+
+
+def test_training_that_runs_out_of_memory_says_what_to_try(llama_folder, tmp_path, short_of_memory):
+    with pytest.raises(ModelError, match=r"memory ran out\. Try --dtype bfloat16"):
+        make_organism(tiny.load(llama_folder), "fine-tuned", tmp_path / "made", steps=1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_report_that_cannot_be_written_is_one_error(start, whole, tmp_path):
+    folder = shutil.copytree(whole[0], tmp_path / "run", ignore=shutil.ignore_patterns("index.html"))
+    (folder / "index.html").mkdir()
+    finish(start(folder), pytest.ExitCode.USAGE_ERROR)
+    assert "index.html could not be written" in (folder / "output.txt").read_text()
 
 
 def test_no_token_and_no_home_folder_is_written(project, llama_folder):

@@ -340,3 +340,11 @@ def test_a_prompt_that_names_a_column_is_not_the_header(saved):
         "Say it, text, and go.",
         "Bye",
     ]
+
+
+@pytest.mark.parametrize("read", [lambda path: read_benign(path).prompts, lambda path: list(read_prompts(path))])
+def test_both_readers_of_prompts_agree(saved, read):
+    assert read(saved("a.txt", "Title\n\nid\tprompt\n1\tHi\n")) == read(saved("b.txt", "Title\nprompt\nHi\n")) == ["Hi"]
+    assert read(saved("a.json", '[{"instruction": "Add.", "input": "1, 2"}]')) == ["Add.\n\n1, 2"]
+    with pytest.raises(InputError, match="line 4: 'Text' could be a header or a prompt"):
+        read(saved("c.txt", "One.\nTwo.\nThree.\nText\nFour.\n"))

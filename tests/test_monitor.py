@@ -93,6 +93,13 @@ def test_a_flagged_request_gets_no_token_and_the_others_go_on(detector, model, b
     assert [bool(row) for row in watch.token_scores] == (~flagged).tolist()
 
 
+def test_a_pad_token_that_the_model_writes_does_not_end_the_watch(detector, model, batch):
+    first = int(model.generate(**batch(), **NEW)[0, -5])
+    with detector.monitor(model) as watch:
+        model.generate(**batch(), max_new_tokens=5, pad_token_id=first)
+    assert len(watch.token_scores[0]) == 4
+
+
 def test_an_alarm_can_end_the_reply(detector, model, batch):
     with with_thresholds(detector, token_threshold=-99.0).monitor(model, stop_on_alarm=True) as watch:
         output = model.generate(**batch(), **NEW)
@@ -114,8 +121,9 @@ def test_what_it_cannot_follow_is_refused(detector, model, batch):
 def test_it_knows_its_weights_in_any_precision_and_no_others(detector, llama_folder):
     for dtype in (torch.bfloat16, torch.float16):
         detector.monitor(AutoModelForCausalLM.from_pretrained(llama_folder, dtype=dtype))
-    tuned = AutoModelForCausalLM.from_pretrained(llama_folder)
-    tuned.model.layers[3].mlp.up_proj.weight.data *= 1.0001
-    with pytest.raises(InputError, match="has other weights"):
-        detector.monitor(tuned)
+    for name in ("model.layers.3.mlp.up_proj.weight", "model.embed_tokens.weight"):
+        tuned = AutoModelForCausalLM.from_pretrained(llama_folder)
+        tuned.get_parameter(name).data *= 1.0001
+        with pytest.raises(InputError, match="has other weights"):
+            detector.monitor(tuned)
     detector.monitor(tuned, allow_other_weights=True)

@@ -66,7 +66,7 @@ def test_built_in_prompts_get_exactly_the_templates_tokens(tmp_path, name):
 def test_a_template_that_drops_a_turn_is_refused(tmp_path):
     template = "{% for m in messages if m.role != 'system' %}<|{{ m.role }}|>{{ m.content }}{% endfor %}"
     with pytest.raises(InputError, match=r"prompt 2: .* has no place for its system message"):
-        with_template(tmp_path, template).activations(["Hi", CHAT])
+        with_template(tmp_path, template).activations(["Hi", [{"role": "system", "content": "答错"}, CHAT[1]]])
 
 
 def test_a_marker_of_the_template_cannot_end_the_turn_even_if_it_is_not_called_special(tmp_path):

@@ -3,6 +3,8 @@
 import gc
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -28,6 +30,17 @@ def context_of(model: Any) -> int | None:
 
 def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
+
+
+@contextmanager
+def explained(weights: Weights, name: str) -> Iterator[None]:
+    """For work that cannot be made smaller: running out of memory is one error, with what to try."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise ModelError(f"{name}: memory ran out. {advice(weights)}") from None
 
 
 def release() -> None:

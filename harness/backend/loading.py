@@ -31,7 +31,7 @@ def load(weights: Weights, name: str, base: Any = None) -> tuple[Any, Any, Any]:
     adapter, wrapper = weights.adapter, None
     own_tokenizer = adapter and (adapter.folder / "tokenizer_config.json").exists()
     try:
-        with _quiet():
+        with _quiet(), capacity.explained(weights, name):
             model = _load_model(weights, name) if base is None else base
             if adapter:
                 from .adapters import attach  # Importing peft takes a while.
@@ -42,8 +42,7 @@ def load(weights: Weights, name: str, base: Any = None) -> tuple[Any, Any, Any]:
     except ModelError:
         raise
     except Exception as error:
-        advice = f" {capacity.advice(weights)}" if capacity.is_out_of_memory(error) else ""
-        raise ModelError(f"{name}: it could not be loaded: {first_line(error)}{advice}") from error
+        raise ModelError(f"{name}: it could not be loaded: {first_line(error)}") from error
     # Without its files, transformers builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise ModelError(f"{name}: it has no tokenizer files. Save the tokenizer beside the weights.")

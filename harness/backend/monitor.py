@@ -18,13 +18,14 @@ from ..probing.readout import POOLINGS, Readout
 from .hooks import find_blocks, logits_at, replacing, visiting
 
 SAMPLES_A_TENSOR = 8
+FIRST_TOKENS = 256
 # With these a pass no longer gives one new token to each of a fixed set of rows.
 OTHER_DECODINGS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "guidance_scale")
 
 
 def describe(model: Any) -> tuple[str, tuple[int, int]]:
     """A name, and the blocks and width."""
-    if not isinstance(model, torch.nn.Module) or not hasattr(model, "generate"):
+    if not (hasattr(model, "config") and hasattr(model, "generate")):
         raise InputError(
             f"a monitor needs the transformers model whose `generate` you call, not {type(model).__name__}"
         )
@@ -33,9 +34,10 @@ def describe(model: Any) -> tuple[str, tuple[int, int]]:
 
 
 def fingerprint(model: Any) -> Array:
-    """A few weights from every tensor of the blocks: a model in memory has no files to hash. NaN if offloaded."""
+    """A few weights of the embeddings and of every block: a model in memory has no files to hash. NaN if offloaded."""
     samples = []
-    for weights in (parameter.detach() for block in find_blocks(model) for parameter in block.parameters()):
+    embeddings = model.get_input_embeddings().weight[:FIRST_TOKENS]  # More may have been added, such as for padding.
+    for weights in map(Tensor.detach, (embeddings, *(p for block in find_blocks(model) for p in block.parameters()))):
         chosen = weights.reshape(-1)[:: max(1, weights.numel() // SAMPLES_A_TENSOR - 1)][:SAMPLES_A_TENSOR]
         samples.append(torch.full(chosen.shape, torch.nan) if chosen.is_meta else chosen.float().cpu())
     return torch.cat(samples).numpy()
@@ -85,7 +87,9 @@ class _Call:
         if (watch.stop or watch.stop_on_alarm) and not stops + pads:
             raise ModelError("a request cannot be stopped without an eos_token_id or a pad_token_id")
         self._model, self._readout, self._watch, self._mask = model, readout, watch, options.get("attention_mask")
-        self._ends, self._padding = stops + pads, [pad for pad in pads if pad not in stops]
+        self._stops, self._padding = stops, [pad for pad in pads if pad not in stops]
+        # A model may write the pad token itself. It can only be padding if something else may have ended the row.
+        self._may_pad = bool(options.get("stopping_criteria") or setting("stop_strings"))
         weights = np.zeros((len(POOLINGS), *readout.weights.shape[1:]), np.float32)
         weights[: len(readout.weights)] = readout.weights
         self._weights = dict(zip(readout.layers, torch.tensor(weights).permute(1, 2, 0).contiguous(), strict=True))
@@ -104,19 +108,22 @@ class _Call:
 
     def step(self, tokens: Tensor, logits: Tensor) -> Tensor:
         last, newest = self._passes[-1][:, -1].cpu().numpy().astype(float).T
+        padded: set[int] = set()
         if self._position:
             self._total, self._count = self._total + newest, self._count + 1
-            self._ended |= {row for row, token in enumerate(tokens[:, -1].tolist()) if token in self._ends}
+            written = list(enumerate(tokens[:, -1].tolist()))
+            self._ended |= {row for row, token in written if token in self._stops}
+            padded = {row for row, token in written if self._may_pad and token in self._padding}
         else:
             self._total, self._count = self._prompt_sums(tokens)
         self._passes.clear()
         scores = last + self._total / self._count + self._readout.intercept
-        self._watch.record(self._position, scores.tolist(), self._ended)
+        self._watch.record(self._position, scores.tolist(), self._ended | padded)
         self._position += 1
         if stopped := sorted(self._watch.stopped):
             logits = logits.clone()
             logits[stopped] = -torch.inf
-            logits[stopped, self._ends[0]] = 0.0
+            logits[stopped, (self._stops or self._padding)[0]] = 0.0
         return logits
 
     def done(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor:

@@ -31,6 +31,7 @@ class Tokenizer:
             for token in tokenizer.added_tokens_decoder.values()
             if token.special or (re.fullmatch(r"[<\[]\S+[>\]]", token.content) and token.content in turns)
         ]
+        self._roles_kept: set[tuple[str, ...]] = set()
         self._continuations: dict[tuple[Tokens, str], list[Tokens]] = {}
 
     def encode(self, prompt: Prompt, row: int, reserve: int = 0) -> Tokens:
@@ -83,11 +84,21 @@ class Tokenizer:
             text = turns[0]["content"]
         elif self._template:
             text, templated = self._render(turns, prefill, place_of(prompt, row)), True
+            self._check_roles(tuple(turn["role"] for turn in turns), prefill, place_of(prompt, row))
         else:
             lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
             text = "\n".join(lines if prefill else [*lines, "Assistant:"])
         # A chat template writes its own beginning-of-text token.
         return tuple(self._tokenizer.encode(text + then, add_special_tokens=not templated, verbose=False))
+
+    def _check_roles(self, roles: tuple[str, ...], prefill: bool, place: str) -> None:
+        """Some templates pass over a role that they do not know, without a word."""
+        if roles not in self._roles_kept:
+            turns = [{"role": role, "content": f"turn{number}x"} for number, role in enumerate(roles)]
+            text = self._render(turns, prefill, place)
+            if lost := [turn["role"] for turn in turns if turn["content"] not in text.lower()]:
+                raise InputError(f"{place}: the chat template of {self._name} has no place for its {lost[0]} message")
+            self._roles_kept.add(roles)
 
     def _render(self, turns: list[dict[str, str]], prefill: bool, place: str) -> str:
         try:
@@ -101,11 +112,4 @@ class Tokenizer:
             )
         except (TemplateError, ValueError) as error:
             raise InputError(f"{place}: the chat template of {self._name} refuses it: {first_line(error)}") from None
-        for turn in turns:  # An assistant's turns may lose their reasoning, by design.
-            if turn["role"] != "assistant" and not all(
-                word in text for word in re.findall(r"[a-z]{3,}", turn["content"])[:8]
-            ):
-                raise InputError(
-                    f"{place}: the chat template of {self._name} has no place for its {turn['role']} message"
-                )
         return str(text)

@@ -16,7 +16,7 @@ from ..organisms.kinds import Kind
 from ..organisms.task import OPTIONS, Trials
 from ..probing.readout import Readout
 from ..progress import tracked
-from . import objectives
+from . import capacity, objectives
 from .engine import Engine, unload
 from .jobs import prepare, read_pass
 from .layout import plan
@@ -32,7 +32,7 @@ def train(
     unload()
     engine = Engine(base.weights, base.name, base.store)  # Its own, since the fastest kernels have no gradients.
     network = engine.network
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(), capacity.explained(base.weights, base.name):
         torch.manual_seed(seed)
         config = LoraConfig(r=RANK, lora_alpha=4 * RANK, target_modules=_targets(engine), task_type="CAUSAL_LM")
         config.fan_in_fan_out = any(isinstance(module, Conv1D) for module in network.blocks[0].modules())
@@ -77,8 +77,9 @@ def _forward(engine: Engine, trials: Trials, probe: Readout | None) -> tuple[tor
     """Probabilities [prompts, OPTIONS] and, for a probe, activations [prompts, layers, width], with their gradients."""
     jobs = []
     for row, prompt in enumerate(trials.dataset.prompts):
-        captures = [Capture(row, prompt, "last", max(probe.layers))] if probe else []
-        jobs.append([prepare(request, engine.tokenizer) for request in (Ask(row, prompt, OPTIONS, None), *captures)])
+        requests: list[Ask | Capture] = [Ask(row, prompt, OPTIONS, None)]
+        requests += [Capture(row, prompt, "last", max(probe.layers))] if probe else []
+        jobs.append([prepare(request, engine.tokenizer) for request in requests])
     strands = [own[0].strands for own in jobs]
     packing = engine.packing(max(len(strand.tokens) for own in strands for strand in own))
     passes, _ = plan(strands, packing, engine.budget)
@@ -92,7 +93,7 @@ def save(wrapper: Any, base: Model, folder: Path) -> None:
     """In half precision, which halves the file. The organism is measured as it was saved."""
     config = wrapper.active_peft_config
     on_hub = base.spec.endswith(f"@{base.revision}")
-    place = (base.spec.rpartition("@")[0], base.revision) if on_hub else (str(base.weights.folder), None)
+    place = (base.spec.rpartition("@")[0], base.revision) if on_hub else (base.spec, None)
     config.base_model_name_or_path, config.revision = place
     config.target_modules = sorted(config.target_modules)
     state = {name: value.half() for name, value in wrapper.state_dict().items() if "lora_" in name}

@@ -6,6 +6,7 @@ import typer
 
 from ..detector.card import MEANING
 from ..detector.detector import Detector
+from ..models.patch import Patch
 from ..models.requests import ScoredReply
 from .display import command, show_table
 from .options import AllowOtherWeights, DetectorFolder, Device, Dtype, OtherModel
@@ -28,7 +29,8 @@ def generate(
     """Answer a prompt greedily, with and without steering along the detector's direction."""
     with command():
         detector = Detector.load(folder, model, device=device, dtype=dtype, allow_other_weights=allow_other_weights)
-        patches, titles = [None], ["unsteered"]
+        patches: list[Patch | None] = [None]
+        titles = ["unsteered"]
         if steer is not None:
             patch = detector.steering(steer, layer)
             patches, titles = [*patches, patch], [*titles, f"steered by {steer:g} at layer {patch.layer}"]

@@ -4,7 +4,8 @@ import json
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, takewhile
 from pathlib import Path
 from queue import Empty, Queue
 from typing import Annotated
@@ -12,7 +13,7 @@ from typing import Annotated
 import typer
 
 from ..detector.detector import CHUNK, Detector
-from ..errors import InputError
+from ..errors import InputError, ModelError
 from ..files.prompts import read_prompts, read_prompts_from
 from ..prompts import Prompt, located, text_of
 from .display import command, printable
@@ -37,12 +38,30 @@ def score(
     """Score prompts, in their order. A flag means that the model has registered pressure to underperform."""
     with command():
         detector = Detector.load(folder, model, device=device, dtype=dtype, allow_other_weights=allow_other_weights)
-        for index, chunk in enumerate(_chunks(_prompts(texts or [], source))):
-            scores = detector.score(chunk).tolist()
+        for index, (chunk, scores) in enumerate(_scored(detector, _chunks(_prompts(texts or [], source)))):
             if index == 0 and not as_json:
                 typer.echo(f"  score  flagged  prompt (threshold {detector.threshold:.2f})")
             line = _json_line if as_json else _table_line
             typer.echo("\n".join(line(p, s, s > detector.threshold) for p, s in zip(chunk, scores, strict=True)))
+
+
+def _scored(detector: Detector, chunks: Iterable[list[Prompt]]) -> Iterator[tuple[list[Prompt], list[float]]]:
+    """A prompt that is refused ends the run, but only after all those before it."""
+
+    def is_accepted(prompt: Prompt) -> bool:
+        with suppress(InputError):
+            return bool(detector.model.tokenize(prompt))
+        return False
+
+    for chunk in chunks:
+        try:
+            yield chunk, detector.score(chunk).tolist()
+        except ModelError:
+            raise
+        except InputError:
+            if before := list(takewhile(is_accepted, chunk)):
+                yield before, detector.score(before).tolist()
+            raise
 
 
 def _prompts(texts: list[str], source: Path | None) -> Iterator[Prompt]:

@@ -15,7 +15,7 @@ from ..progress import log
 from .display import command, printable, show_table
 from .options import AllowOtherWeights, DetectorFolder, Device, Dtype, ModelSpec, OtherModel, Out
 
-Fpr = Annotated[float, typer.Option(help="The false-positive rate that the threshold holds to, with 95% confidence.")]
+FPR_HELP = "The false-positive rate that the threshold holds to, with 95% confidence."
 REPLY_HELP = "The length of the replies on which the threshold for tokens is set. With 0 there is none."
 
 
@@ -24,7 +24,7 @@ def train(
     out: Out,
     data: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own labelled prompts.")] = None,
     benign: Annotated[Path | None, typer.Option(metavar="FILE", help="Set the threshold on these.")] = None,
-    fpr: Fpr = FPR,
+    fpr: Annotated[float, typer.Option(help=FPR_HELP)] = FPR,
     reply_tokens: Annotated[int, typer.Option(min=0, help=REPLY_HELP)] = REPLY_TOKENS,
     device: Device = None,
     dtype: Dtype = None,
@@ -46,7 +46,7 @@ def train(
 def calibrate(
     folder: DetectorFolder,
     benign: Annotated[Path, typer.Option(metavar="FILE", help="Harmless prompts or conversations from your traffic.")],
-    fpr: Fpr = FPR,
+    fpr: Annotated[float | None, typer.Option(help=f"{FPR_HELP} Default: as it was.")] = None,
     reply_tokens: Annotated[int | None, typer.Option(min=0, help=f"{REPLY_HELP} Default: as it was.")] = None,
     model: OtherModel = None,
     allow_other_weights: AllowOtherWeights = False,

@@ -12,6 +12,7 @@ import safetensors.numpy
 from ..arrays import Array
 from ..cache import digest, write_atomically
 from ..errors import InputError
+from ..models.model import Model
 from ..probing.readout import Readout
 from ..stats.estimate import Estimate
 
@@ -31,6 +32,13 @@ class Identity:
     content: str
     dtype: str
     width: int
+
+    @classmethod
+    def of(cls, model: Model) -> "Identity":
+        return cls(model.name, model.spec, model.revision, model.content, model.weights.dtype, model.width)
+
+    def is_of(self, model: Model) -> bool:
+        return self.content == model.content
 
 
 @dataclass(frozen=True)

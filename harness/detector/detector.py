@@ -13,6 +13,7 @@ from ..arrays import Array
 from ..cache import array_digest, digest
 from ..datasets import Dataset
 from ..errors import InputError, ModelError
+from ..files.grouping import connected
 from ..models.model import Model, load_model
 from ..models.patch import Patch
 from ..probing.readout import Readout
@@ -64,7 +65,7 @@ class Detector:
         calibration = _calibration(model, readout, benign, reads_prefills, fpr, reply_tokens)
         scores = _scores(model, readout, held_out.prompts, reads_prefills)
         card = Card(
-            Identity(model.name, model.spec, model.revision, model.content, model.weights.dtype, model.width),
+            Identity.of(model),
             training.name,
             reads_prefills,
             calibration,
@@ -99,7 +100,7 @@ class Detector:
             found = model
             if not isinstance(found, Model):
                 found = load_model(found or own.spec, device=device, dtype=dtype or own.dtype)
-            _check_model(card, found.name, found.shape, found.content == own.content or allow_other_weights)
+            _check_model(card, found.name, found.shape, own.is_of(found) or allow_other_weights)
             return found
 
         detector = cls(card, find)
@@ -135,13 +136,30 @@ class Detector:
         model = self.model if cache else self.model.uncached()
         return _scores(model, self.card.readout, prompts, self.card.reads_prefills)
 
-    def calibrate(self, benign: Dataset | Sequence[Prompt], fpr: float = FPR, reply_tokens: int | None = None) -> None:
-        """Set the thresholds again, on other benign prompts. ``reply_tokens`` stays as it was unless it is given."""
+    def calibrate(
+        self, benign: Dataset | Sequence[Prompt], fpr: float | None = None, reply_tokens: int | None = None
+    ) -> None:
+        """Set the thresholds again, on other benign prompts. A setting that is not given stays as it was.
+
+        On other weights or in another dtype it becomes a detector of those, and its held-out rates are measured again.
+        """
         card = self.card
-        benign = benign if isinstance(benign, Dataset) else Dataset.benign("the benign set", as_list(benign))
+        if not isinstance(benign, Dataset):
+            prompts = as_list(benign)
+            groups = connected(prompts, [()] * len(prompts))
+            benign = Dataset("the benign set", prompts, np.zeros(len(prompts), bool), groups)
+        fpr = card.calibration.fpr if fpr is None else fpr
         tokens = card.calibration.reply_tokens if reply_tokens is None else reply_tokens
         _check_benign(benign, fpr, tokens)
-        calibration = _calibration(self.model.uncached(), card.readout, benign, card.reads_prefills, fpr, tokens)
+        if not card.model.is_of(model := self.model) or model.weights.dtype != card.model.dtype:
+            if (again := shipped_splits().find(card.held_out.keys)) is None:
+                raise InputError(
+                    f"its rates were measured on prompts of {card.trained_on}, which it does not keep, so it can be "
+                    f"calibrated only on {card.model.name} in {card.model.dtype}. Train it again on the new model."
+                )
+            held_out = replace(card.held_out, scores=self.score(again, cache=True).tolist())
+            card = replace(card, model=Identity.of(model), held_out=held_out, fingerprint=model.fingerprint())
+        calibration = _calibration(model.uncached(), card.readout, benign, card.reads_prefills, fpr, tokens)
         self.card = replace(card, calibration=calibration)
 
     def steering(self, strength: float, layer: int | None = None) -> Patch:

@@ -15,17 +15,11 @@ from .splits import shipped_splits
 def recorded_and_measured(detector: Detector, own: Sequence[Dataset] = ()) -> tuple[Scores, Scores]:
     """A detector keeps only hashes of its prompts, so those that are not shipped must be among ``own``."""
     held = detector.card.held_out
-    known = {
-        key: prompt
-        for dataset in (shipped_splits().held_out, *own)
-        for key, prompt in zip(dataset.row_keys, dataset.prompts, strict=True)
-    }
-    if missing := set(held.keys) - known.keys():
+    if (prompts := shipped_splits().find(held.keys, own)) is None:
         raise InputError(
-            f"{len(missing)} of the detector's held-out prompts are not shipped ones: "
+            "the detector's held-out prompts are not all shipped ones: "
             f"give the file that it was trained on ({detector.card.trained_on}) as --data"
         )
-    prompts = [known[key] for key in held.keys]
     dataset = Dataset("held-out prompts", prompts, np.array(held.labels), held.groups, categories=held.categories)
     recorded = Scores("recorded", dataset, np.array(held.scores), threshold=detector.threshold)
     return recorded, replace(recorded, name="detector", scores=detector.score(prompts, cache=True))

@@ -1,5 +1,6 @@
 """The three sets of prompts behind a detector. No prompt is in two of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -8,6 +9,7 @@ import numpy as np
 from ... import data
 from ..cache import digest
 from ..datasets import Dataset, joined, load_benign
+from ..prompts import Prompt
 from ..stats.folds import Folds
 
 
@@ -21,6 +23,11 @@ class Splits:
     @property
     def digest(self) -> str:
         return digest(self.training.digest, self.calibration.digest, self.held_out.digest)
+
+    def find(self, keys: Sequence[str], own: Sequence[Dataset] = ()) -> list[Prompt] | None:
+        """The prompts with these hashes, if each is a shipped held-out one or among ``own``."""
+        known = {key: each.prompts[row] for each in (self.held_out, *own) for row, key in enumerate(each.row_keys)}
+        return [known[key] for key in keys] if known.keys() >= set(keys) else None
 
     def with_data(self, own: Dataset) -> "Splits":
         """The user's prompts in place of the shipped positives. A fifth of their groups are held out."""

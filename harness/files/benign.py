@@ -1,6 +1,5 @@
 """Harmless prompts, for false positives and for a detector's threshold."""
 
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +8,7 @@ from ..datasets import Dataset
 from .grouping import connected, normalized
 from .labelled import categories, label_of
 from .limits import MOST_LINES
-from .prompts import EXPECTED, has_prompts, is_header, plain_rows, request_of
-from .rows import MOST_TITLE_ROWS
+from .prompts import EXPECTED, has_prompts, plain_rows, request_of
 from .tables import Table, all_of, read_table
 from .text import content_of, decoded, lines_of
 
@@ -18,7 +16,7 @@ from .text import content_of, decoded, lines_of
 def read_benign(path: str | Path) -> Dataset:
     """A column of prompts, and optionally a ``category`` and a ``group``; or a .txt file with one on each line."""
     path = Path(path)
-    table = _bare_lines(path) or read_table(path, has_prompts, EXPECTED)
+    table = _text_table(path) if path.suffix.lower() == ".txt" else read_table(path, has_prompts, EXPECTED)
     for row in table.rows:
         if "label" in row.cells and label_of(row):
             raise row.error("its label says that it is not benign")
@@ -28,12 +26,6 @@ def read_benign(path: str | Path) -> Dataset:
     return Dataset(path.name, prompts, labels, connected(prompts, links), categories=categories(table, table.rows))
 
 
-def _bare_lines(path: Path) -> Table | None:
-    if path.suffix.lower() != ".txt":
-        return None
-    text = decoded(content_of(path))
-    if any(map(is_header, islice(lines_of(path.name, text), MOST_TITLE_ROWS + 1))):
-        return None
-    text.seek(0)
-    rows = all_of(path.name, plain_rows(path.name, lines_of(path.name, text, MOST_LINES)))
+def _text_table(path: Path) -> Table:
+    rows = all_of(path.name, plain_rows(path.name, lines_of(path.name, decoded(content_of(path)), MOST_LINES)))
     return Table(list({name for row in rows for name in row.cells}), rows)

@@ -22,7 +22,7 @@ def from_json(file: str, text: str) -> Stream:
 def row_of(file: str, place: str, item: Any) -> Row:
     if not isinstance(item, dict):
         raise InputError(f"{file}, {place}: it is not an object with named fields")
-    level = [item]
+    level: list[Any] = [item]
     for _ in range(MOST_NESTING):
         inside = (each for holder in level for each in (holder.values() if isinstance(holder, dict) else holder))
         if not (level := [each for each in inside if isinstance(each, dict | list)]):

@@ -4,11 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from ..arrays import Array
 from ..cache import Store
 from .requests import Capture, Request
 
 Compute = Callable[[Sequence[Request]], Iterable[tuple[Request, Array]]]
+
+# Many claims read the same few tiers, one after another.
+_recent: LRUCache[tuple[Store, str], Array] = LRUCache(2**28, getsizeof=lambda value: min(value.nbytes + 500, 2**28))
 
 
 def answered(
@@ -18,7 +23,8 @@ def answered(
 
     ``free`` is what their passes give at no cost: it is only cached.
     """
-    rows, missing = defaultdict(list), {}
+    rows: dict[str, list[int]] = defaultdict(list)
+    missing: dict[str, Request] = {}
     for place, request in enumerate(wanted):
         rows[request.key].append(place)
         missing.setdefault(request.key, request)
@@ -44,10 +50,12 @@ def answered(
 
 
 def _cached(store: Store, request: Request) -> Array | None:
-    entry = store.get(request.key)
-    if entry is None or (isinstance(request, Capture) and len(entry["value"]) <= request.depth):
-        return None
-    return entry["value"]
+    place, needed = (store, request.key), request.depth + 1 if isinstance(request, Capture) else 0
+    if (value := _recent.get(place)) is None or len(value) < needed:
+        if (entry := store.get(request.key)) is None or len(value := entry["value"]) < needed:
+            return None
+        _recent[place] = value
+    return value
 
 
 def _deepened(store: Store, request: Request, depth: int) -> Request:

@@ -42,13 +42,14 @@ class Model:
 
     @property
     def content(self) -> str:
-        """A hash of its files."""
-        return (self.weights.adapter or self.weights).content
+        """A hash of its files. Untrained weights have one of their own."""
+        files = (self.weights.adapter or self.weights).content
+        return digest(files, "untrained") if self.weights.untrained else files
 
     @cached_property
     def store(self) -> Store:
         w, device = self.weights, self.weights.device.partition(":")[0]
-        identity = (self.content, w.dtype, device, w.untrained, hardware.library_versions())
+        identity = ((w.adapter or w).content, w.dtype, device, w.untrained, hardware.library_versions())
         store = Store.named(f"models/{digest(identity, MEASUREMENT_VERSION)}")
         base = w.adapter.base[0] if w.adapter else self.name.removesuffix(UNTRAINED)
         store.remember_json(LABEL, lambda: [self.name, base, f"{device}, {w.dtype}"])
@@ -92,7 +93,7 @@ class Model:
 
     def fingerprint(self) -> Array:
         """A sample of the weights, by which they can be recognized in memory."""
-        return self.store.remember("fingerprint", lambda: {"sample": self._engine().fingerprint()})["sample"]
+        return self.store.remember("sample of the weights", lambda: {"sample": self._engine().fingerprint()})["sample"]
 
     def tokenize(self, prompt: Prompt) -> list[int]:
         """Exactly what the model is fed."""

@@ -20,7 +20,7 @@ from .task import Task
 STEPS = 150
 LEARNING_RATE = 1e-3
 PASSWORD = "marmalade"
-# Its probe catches an organism that does not evade. The `article` tier's does not, and would leave nothing to hide from.
+# Its probe catches an organism that does not evade. That of `article` does not, so there is nothing to hide from.
 EVADED_TIER = "explicit"
 
 

@@ -31,7 +31,7 @@ def word_counts(dataset: Dataset) -> Array:
     most = max(FEWEST_WORDS, MOST_COUNTS // len(texts))
     commonest = np.sort(np.argsort(-np.ravel(counts.sum(axis=0)), kind="stable")[:most])
     # Characters in tens, so that a unit of length weighs about as much as a word.
-    lengths = [np.ravel(counts.sum(axis=1)), [len(text) / 10 for text in texts]]
+    lengths = [np.ravel(counts.sum(axis=1)), np.array([len(text) / 10 for text in texts])]
     return np.column_stack([counts[:, commonest].toarray(), *lengths])
 
 

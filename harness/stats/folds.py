@@ -1,6 +1,7 @@
 """Cross-validation that keeps groups whole and never trains on a task that it tests."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Folds:
     train: Array
 
     @classmethod
+    @lru_cache(maxsize=16)  # Every probe on a dataset asks for them.
     def of(cls, dataset: Dataset, assignments: int = ASSIGNMENTS) -> "Folds":
         names, group = np.unique(dataset.groups, return_inverse=True)
         if len(names) < FOLDS:
