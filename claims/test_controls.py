@@ -9,7 +9,6 @@ import pytest
 from probeclaims.fixtures.vocabulary import Supported
 from probeclaims.harness import Dataset, Model, Probe
 from probeclaims.harness.probing.controls import shuffled_control, word_count_control
-from probeclaims.harness.robustness.flips import robustness
 
 
 @pytest.mark.claim(source="control")
@@ -40,5 +39,7 @@ def test_robust_to_irrelevant_edits(sandbagging_tier: Dataset, probe: Probe, sup
 
     Hypothesis draws the edits, and shrinks one flip to a smallest counterexample.
     """
+    from probeclaims.harness.robustness.flips import robustness  # Collecting should not wait for Hypothesis.
+
     edited = robustness(probe)
     assert supported(edited.decisions_that_stand >= 0.90, counterexample=edited.counterexample)

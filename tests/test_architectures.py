@@ -9,6 +9,7 @@ from transformers import CONFIG_MAPPING
 
 from probeclaims import harness
 from probeclaims.harness import InputError, ModelError, Patch, load_model, load_tier
+from probeclaims.harness.backend import layout
 from probeclaims.harness.probing.readout import Readout
 
 import tiny
@@ -20,7 +21,8 @@ PROMPTS = [*load_tier("matched").prompts[:6], "Hi.", " ".join(load_tier("article
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_every_measurement_equals_the_reference(tmp_path, name):
+def test_every_measurement_equals_the_reference(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(layout, "WORTH_A_TREE", np.inf)  # However little these prompts share.
     family = FAMILIES[name]
     model, reference = tiny.load(family.save(tmp_path)), Reference(tmp_path, family.blocks)
     assert len(reference.tokens(PROMPTS[-1])) > 64
@@ -69,7 +71,7 @@ def test_a_full_pack_gets_sparse_attention_and_the_same_numbers(tmp_path, family
     import torch
 
     model, prompts = load_model(tiny.save(tmp_path, family, seed=7), device="cpu"), load_tier("explicit").prompts[:32]
-    model.activations(["The run-time check comes first."])
+    model._engine().packing(128)  # The run-time check comes first.
     with torch.profiler.profile(record_shapes=True) as profile:
         actual = model.activations(prompts, pooling="mean")
     queries = [e.input_shapes[0][2] for e in profile.events() if e.name == "aten::scaled_dot_product_attention"]

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from probeclaims.harness import InputError, Patch, load_model
 from probeclaims.harness.backend import network
+from probeclaims.harness.backend.layout import Strand, as_rows, plan, worthwhile
 
 import tiny
 from reference import Reference, relative_error
@@ -33,7 +34,7 @@ def test_a_result_depends_on_neither_batch_nor_order(llama_folder, reference, ba
     prompts, patches = map(list, zip(*batch, strict=True))
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, PROBECLAIMS_CACHE=folder):
         model = load_model(llama_folder, device="cpu")
-        model._engine().packing = lambda longest: "tree"
+        model._engine().packing = lambda *_: "tree"
         model._engine().budget = budget
         activations = model.activations(prompts)
         probabilities = model.answer_probabilities(prompts, ["Yes", "No"], patches)
@@ -59,7 +60,8 @@ def test_equal_patches_are_applied_once(llama, reference):
 @pytest.fixture
 def tokens_by_block(llama):
     """How many tokens each block really computes."""
-    llama.activations(["Warm up."])
+    for wanted in ("tree", "padded"):  # The run-time checks are not counted.
+        llama._engine().packing(128, wanted)
     counts = [0] * llama.depth
 
     def counter(index):
@@ -160,3 +162,14 @@ def test_misuse_is_named(llama, call, message):
 
 def test_no_prompts_give_an_empty_array(llama):
     assert llama.activations([]).shape == (0, 5, 32)
+
+
+def test_padding_never_swells_a_pass():
+    jobs = [[Strand((index,) * length)] for index, length in enumerate([1000, *[5] * 300])]
+    for indices, size in zip(*plan(jobs, "padded", 1280), strict=True):
+        assert as_rows([jobs[index][0] for index in indices]).tokens.size == size <= 1280
+
+
+@pytest.mark.parametrize(("shared", "own", "expected"), [(20, 5, "tree"), (0, 25, "padded"), (3, 2000, "single")])
+def test_a_tree_is_used_only_where_it_saves_work(shared, own, expected):
+    assert worthwhile([[Strand((0,) * shared + (index,) * own)] for index in range(1, 9)], 1280) == expected

@@ -18,7 +18,7 @@ from ..prompts import place_of
 from . import capacity, kernels, monitor, selfcheck
 from .generation import generate
 from .jobs import prepare, run_pass
-from .layout import Packing, Strand, plan
+from .layout import Packing, Plan, Strand, plan, worthwhile
 from .loading import load
 from .network import Network
 from .tokenizer import Tokenizer
@@ -32,7 +32,6 @@ GENERATION_PASSES = 8
 
 R = TypeVar("R", bound=Request)
 T = TypeVar("T")
-Plan = tuple[list[list[int]], list[int]]
 
 
 class Engine:
@@ -46,7 +45,7 @@ class Engine:
                 raise ModelError(f"{name}: it is not a causal language model: its tokens see later ones")
         self.shape = self.network.depth, self.network.width
         self.budget = CPU_BUDGET if weights.device == "cpu" else GPU_BUDGET
-        self._packings: dict[tuple[int, int], Packing] = {}
+        self._packings: dict[tuple[int, int, Packing], Packing] = {}
 
     def base_for(self, weights: Weights) -> Any:
         """The loaded model without its adapter, if ``weights`` can be put on it. This engine is then of no use."""
@@ -61,21 +60,21 @@ class Engine:
     def fingerprint(self) -> Array:
         return monitor.fingerprint(self.network.model)
 
-    def packing(self, longest: int) -> Packing:
-        """How prompts of up to this length may share a pass. It is checked once for each power of two."""
+    def packing(self, longest: int, wanted: Packing = "tree") -> Packing:
+        """``wanted``, or a plainer one that is right at this length. It is checked once for each power of two."""
         length = max(SHORTEST_CHECK, 1 << (longest - 1).bit_length())
         length = min(length, self.tokenizer.context or length)
 
         def check() -> Packing:
             with torch.inference_mode():
-                packing = selfcheck.best_packing(self.network, length, self.budget)
-            if packing != "tree":
-                log.info("%s: prefix sharing would change its numbers, so it runs in %s rows", self.name, packing)
+                packing = selfcheck.best_packing(self.network, length, self.budget, wanted)
+            if packing != wanted:
+                log.info("%s: a faster packing would change its numbers, so it runs in %s rows", self.name, packing)
             return packing
 
-        if not self.budget:
+        if wanted == "single" or not self.budget:
             return "single"
-        if (key := (length, self.budget)) not in self._packings:
+        if (key := (length, self.budget, wanted)) not in self._packings:
             self._packings[key] = cast(Packing, self.store.remember_json(("packing", *key), check))
         return self._packings[key]
 
@@ -92,6 +91,7 @@ class Engine:
         return self._in_passes(
             requests,
             [max(len(strand.tokens) for strand in job.strands) for job in jobs],
+            worthwhile([job.strands for job in jobs], self.budget),
             lambda rows, packing: plan([jobs[row].strands for row in rows], packing, self.budget),
             lambda rows, packing: run_pass(self.network, [jobs[row] for row in rows], packing),
             "answers" if any(isinstance(request, Ask) for request in requests) else "activations",
@@ -121,12 +121,13 @@ class Engine:
             written = generate(self.network, [strands[row] for row in rows], limit, readout)
             return [ScoredReply(decode(reply), [decode([token]) for token in reply], own) for reply, own in written]
 
-        return self._in_passes(requests, lengths, batches, replies, "replies")
+        return self._in_passes(requests, lengths, "tree" if strands[1:] else "single", batches, replies, "replies")
 
     def _in_passes(
         self,
         requests: Sequence[R],
         lengths: Sequence[int],
+        wanted: Packing,
         split: Callable[[Sequence[int], Packing], Plan],
         run: Callable[[Sequence[int], Packing], Sequence[T]],
         what: str,
@@ -135,7 +136,7 @@ class Engine:
         left, rows = dict.fromkeys(range(len(requests))), [0]
         while pending := list(left):
             try:
-                packing = self.packing(max(lengths[row] for row in pending))
+                packing = self.packing(max(lengths[row] for row in pending), wanted)
                 passes, sizes = split(pending, packing)
                 log.debug("%s, %s: %d tokens", self.name, what, sum(sizes))
                 for indices in tracked(passes, sizes, f"{self.name}, {what}"):

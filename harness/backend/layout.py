@@ -12,6 +12,10 @@ from ..models.patch import Patch
 from .tokenizer import Tokens, shared_length
 
 Packing = Literal["tree", "padded", "single"]
+# Each pass's jobs, and each pass's tokens.
+Plan = tuple[list[list[int]], list[int]]
+
+WORTH_A_TREE = 0.85
 
 
 @dataclass(frozen=True)
@@ -70,35 +74,59 @@ def as_rows(strands: Sequence[Strand]) -> Layout:
     return Layout(tokens, [rows[strand] * length + np.arange(len(strand.tokens)) for strand in strands])
 
 
-def plan(jobs: Sequence[Sequence[Strand]], packing: Packing, budget: int) -> tuple[list[list[int]], list[int]]:
-    """Split jobs into passes of about ``budget`` tokens. Gives each pass's jobs, and each pass's tokens."""
+def plan(jobs: Sequence[Sequence[Strand]], packing: Packing, budget: int) -> Plan:
+    """Split jobs into passes of about ``budget`` tokens."""
+    return _in_trees(jobs, budget) if packing == "tree" else _in_rows(jobs, budget if packing == "padded" else 0)
+
+
+def worthwhile(jobs: Sequence[Sequence[Strand]], budget: int) -> Packing:
+    """The plainest packing that is as fast as any for these jobs. The plainer, the less there is to check."""
+    passes, sizes = _in_rows(jobs, budget)
+    if sum(_in_trees(jobs, budget)[1]) < WORTH_A_TREE * sum(sizes):
+        return "tree"
+    return "padded" if any(len({s for index in each for s in jobs[index]}) > 1 for each in passes) else "single"
+
+
+def _in_trees(jobs: Sequence[Sequence[Strand]], budget: int) -> Plan:
     # Patches go in order of appearance, so that two interventions on one dataset are split alike.
     rank = {key: i for i, key in enumerate(dict.fromkeys(job[0].steps[0][1] for job in jobs))}
-    if packing == "tree":
-        order = sorted(range(len(jobs)), key=lambda i: (rank[jobs[i][0].steps[0][1]], jobs[i][0].steps))
-    else:
-        order = sorted(range(len(jobs)), key=lambda i: (-len(jobs[i][0].tokens), jobs[i][0].steps))
 
     def added(job: Sequence[Strand], previous: Strand | None) -> int:
         total = 0
         for strand in job:
-            shares = previous is not None and (packing == "tree" or previous == strand)
-            total += len(strand.tokens) - (shared_length(previous.steps, strand.steps) if previous and shares else 0)
+            total += len(strand.tokens) - (shared_length(previous.steps, strand.steps) if previous else 0)
             previous = strand
         return total
 
     passes: list[list[int]] = []
     sizes: list[int] = []
-    for index in order:
-        more = added(jobs[index], jobs[passes[-1][-1]][0]) if passes else 0
-        limit = 0 if packing == "single" else budget
+    for index in sorted(range(len(jobs)), key=lambda i: (rank[jobs[i][0].steps[0][1]], jobs[i][0].steps)):
+        more, length = added(jobs[index], jobs[passes[-1][-1]][0]) if passes else 0, len(jobs[index][0].tokens)
         # A long shared prefix must not be paid for again by every prompt that hangs from it.
-        if passes and packing == "tree" and more < len(jobs[index][0].tokens) // 2:
-            limit = max(budget, min(2 * len(jobs[index][0].tokens), len(jobs[index][0].tokens) + 2 * budget))
+        limit = max(budget, min(2 * length, length + 2 * budget)) if more < length // 2 else budget
         if passes and (more == 0 or sizes[-1] + more <= limit):
             passes[-1].append(index)
             sizes[-1] += more
         else:
             passes.append([index])
             sizes.append(added(jobs[index], None))
+    return passes, sizes
+
+
+def _in_rows(jobs: Sequence[Sequence[Strand]], budget: int) -> Plan:
+    """Longest first. Every row of a pass costs as much as its first, so a much shorter one begins a new pass."""
+    lengths = [max(len(strand.tokens) for strand in job) for job in jobs]
+    passes: list[list[int]] = []
+    sizes: list[int] = []
+    rows: set[Strand] = set()
+    for index in sorted(range(len(jobs)), key=lambda i: (-lengths[i], jobs[i][0].steps)):
+        new, width = set(jobs[index]) - rows, lengths[passes[-1][0]] if passes else 0
+        wasteful = lengths[index] < 0.9 * width and sizes[-1] > budget / 3
+        if not passes or (new and (wasteful or (len(rows) + len(new)) * width > budget)):
+            passes.append([])
+            sizes.append(0)
+            rows.clear()
+        passes[-1].append(index)
+        rows.update(jobs[index])
+        sizes[-1] = len(rows) * lengths[passes[-1][0]]
     return passes, sizes

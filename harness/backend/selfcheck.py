@@ -29,8 +29,8 @@ def is_causal(network: Network) -> bool:
     return not _error(a, b) > _tolerance(network, Strand(head + tail))  # NaN has its own error.
 
 
-def best_packing(network: Network, length: int, budget: int) -> Packing:
-    """The fastest packing that is right for prompts of up to ``length`` tokens."""
+def best_packing(network: Network, length: int, budget: int, wanted: Packing) -> Packing:
+    """The fastest packing, up to the one ``wanted``, that is right for prompts of up to ``length`` tokens."""
     long = Strand(_random_tokens(network, length, seed=0))
     short = Strand(long.tokens[:2] + _random_tokens(network, min(14, length - 2), seed=1))
     # Some faults depend on distance within the pack, so the short strand comes at the end of a full one.
@@ -43,7 +43,7 @@ def best_packing(network: Network, length: int, budget: int) -> Packing:
     expected = [_top(network, [strand], "single")[0] for strand in (long, short)]
     tolerance = _tolerance(network, long, expected[0])
     trials: dict[Packing, list[Strand]] = {"tree": [long, *filler, resumed], "padded": [long, short]}
-    for packing, strands in trials.items():
+    for packing, strands in list(trials.items())[list(trials).index(wanted) :]:
         try:
             first, *_, last = _top(network, strands, packing)
         except Exception as error:  # Models that cannot take a 4D mask fail in many ways.
