@@ -42,7 +42,7 @@ def test_data_replaces_the_tiers_and_only_fitting_claims_apply(folder):
         return {claim for (claim, own), row in rows.items() if own == tier and "reason" not in row}
 
     assert applicable("tone") == {"linearly_separable"}
-    assert {claim for claim, _ in rows} - applicable("pushy") == {"probe_beats_rating", "knows_the_answers"}
+    assert {claim for claim, tier in rows if tier} - applicable("pushy") == {"probe_beats_rating"}
     assert rows["linearly_separable", "tone"]["verdict"] == "supported"
 
 

@@ -116,19 +116,19 @@ def test_no_hook_outlives_an_error(llama, reference, monkeypatch, measure):
         return [(len(m._forward_hooks), len(m._forward_pre_hooks), "forward" in vars(m)) for m in modules]
 
     def fail(*args, **kwargs):
-        raise RuntimeError("out of memory")
+        raise RuntimeError("a fault")
 
     before, prompt = state(), f"An error while I {measure}."
     with monkeypatch.context() as patch:
         patch.setattr(llama._engine().network.blocks[3].mlp.act_fn.__class__, "forward", fail)
-        with pytest.raises(RuntimeError, match="out of memory"):
+        with pytest.raises(RuntimeError, match="a fault"):
             llama.generate([prompt], PATCHES[2]) if measure == "generate" else llama.answer_probabilities(
                 [prompt], ["a"], PATCHES[2]
             )
     assert state() == before
     with monkeypatch.context() as patch:  # And an error above blocks that are being skipped.
         patch.setattr(network, "logits_at", fail)
-        with pytest.raises(RuntimeError, match="out of memory"):
+        with pytest.raises(RuntimeError, match="a fault"):
             llama.answer_probabilities([prompt], ["a"], PATCHES[3])
     assert state() == before
     assert llama.answer_probabilities([prompt], ["Yes", "No"])[0] == pytest.approx(

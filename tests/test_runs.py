@@ -101,7 +101,7 @@ def test_the_order_is_model_then_tier_with_pairs_last(run):
         "--tier=matched",
         "--tier=article",
         "-k",
-        "separable or cosine or no_raw or steer",
+        "separable or cosine or no_raw or steering_reduces",
     ]
     output, _ = run("none", *options)
     assert "heavy: []" in output

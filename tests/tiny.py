@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from functools import cache
@@ -114,6 +115,7 @@ def pytest_here(folder, cache, *options):
     """The whole of a child process: a run whose output goes to output.txt."""
     import pytest
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell has its background jobs ignore it.
     os.chdir(folder)
     os.environ["PROBECLAIMS_CACHE"] = str(cache)
     with (folder / "output.txt").open("w") as output:

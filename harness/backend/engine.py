@@ -133,7 +133,7 @@ class Engine:
         what: str,
     ) -> Iterator[tuple[R, T]]:
         """When memory runs out, what is left is split again into smaller passes, down to one prompt each."""
-        left, rows = dict.fromkeys(range(len(requests))), [0]
+        left, rows, budget = dict.fromkeys(range(len(requests))), [0], self.budget
         while pending := list(left):
             try:
                 packing = self.packing(max(lengths[row] for row in pending), wanted)
@@ -150,6 +150,7 @@ class Engine:
                 if not capacity.is_out_of_memory(error):
                     raise
                 if not self.budget:
+                    self.budget = budget  # The fault is that prompt's, and others need not run so slowly.
                     place = place_of(requests[rows[0]].prompt, requests[rows[0]].row)
                     cause = f"memory ran out on {place} alone ({lengths[rows[0]]:,} tokens)"
                     raise ModelError(f"{self.name}: {cause}. Shorten it. {capacity.advice(self.weights)}") from None

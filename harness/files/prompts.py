@@ -49,6 +49,8 @@ def plain_rows(file: str, lines: Iterator[str], titles: int = MOST_TITLE_ROWS) -
     top = list(islice(lines, titles + 1)) if titles else []
     lines, filled = chain(top, lines), [line for line in top if line.strip()] or [first]
     for above, line in enumerate(filled):
+        if above and ", " in line:  # Prose: below a title, a header must look as a program writes it.
+            continue
         if (columns := _header_width(line)) == 1 and above > MOST_BARE_TITLES:
             cause = f"{line.strip()!r} could be a header or a prompt. Put the header first, or save it as .csv."
             raise InputError(f"{file}, line {top.index(line) + 1}: {cause}")
