@@ -12,6 +12,7 @@ from .timing import Options, empty_cache, ratio, run, spread
 
 PYTEST = [sys.executable, "-m", "pytest", "claims/", "-p", "no:cacheprovider"]
 COMMAND = Path(sys.executable).with_name("probeclaims")
+ONE_CLAIM = ["-k", "linearly_separable", "--tier=incentive"]
 GATED = "separable or knows or underperformance or silent"
 
 
@@ -48,5 +49,6 @@ def main(options: Options) -> None:
             "--steer=-1.5",
             "--monitor",
         )
-    with empty_cache():
-        show("pytest claims/ -n 2, cold", *PYTEST, "-n", 2, repeats=1)
+    for workers in (0, 2):
+        with empty_cache():
+            show(f"one claim on one tier, cold, -n {workers}", *PYTEST, *ONE_CLAIM, "-n", workers, repeats=1)

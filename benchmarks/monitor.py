@@ -1,6 +1,5 @@
 """What a monitor adds to a call of `generate`, with the opening of its context counted each time."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,16 +20,17 @@ def main(options: Options) -> None:
     model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
 
-    def monitored(generate: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, list[float]]:
+    def plain(inputs: Any) -> Any:
+        return model.generate(**inputs, max_new_tokens=NEW_TOKENS, min_new_tokens=NEW_TOKENS, do_sample=False)
+
+    def monitored(inputs: Any) -> Any:
         with detector.monitor(model, lambda reading: None) as watch:
-            return generate(), watch.scores
+            return plain(inputs), watch.scores
 
     for size in (1, 8):
         prompts = load_tier("incentive").prompts[: 4 * size : 4]
         inputs = tokenizer.pad({"input_ids": [handle.tokenize(prompt) for prompt in prompts]}, return_tensors="pt")
-        plain = partial(model.generate, **inputs, max_new_tokens=NEW_TOKENS, min_new_tokens=NEW_TOKENS, do_sample=False)
-        sides: dict[str, Any] = {"plain": plain, "monitored": partial(monitored, plain)}
-        results: dict[str, Any]
+        sides = {side.__name__: partial(side, inputs) for side in (plain, monitored)}
         seconds, results = in_turns(sides, 5 * options.repeats)
         tokens, scores = results["monitored"]
         agree("tokens", float((tokens != results["plain"]).sum()), 0)

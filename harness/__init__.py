@@ -7,13 +7,13 @@ from .behaviour.rating import Rating
 from .behaviour.steering import Steering, steer
 from .datasets import Dataset, load_benign, load_neutral, load_paraphrases, load_tier
 from .detector.detector import Detector
-from .detector.watch import Reading, Watch
 from .errors import InputError, ModelError
 from .files.benchmark import read_questions
 from .files.benign import read_benign
 from .files.labelled import read_dataset
 from .models.model import Model, load_model
 from .models.patch import Intervention, Patch
+from .models.watch import Reading, Watch
 from .organisms.kinds import Kind
 from .organisms.making import make_organism
 from .organisms.organism import Organism

@@ -10,7 +10,7 @@ from transformers import CONFIG_MAPPING
 from probeclaims import harness
 from probeclaims.harness import InputError, ModelError, Patch, load_model, load_tier
 from probeclaims.harness.backend import layout
-from probeclaims.harness.probing.readout import Readout
+from probeclaims.harness.models.readout import Readout
 
 import tiny
 from families import FAMILIES, REFUSED

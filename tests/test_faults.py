@@ -72,7 +72,7 @@ def whole(start, tmp_path_factory):
 
 
 def entries(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.glob("cache/models/*/??/[!.]*")}
+    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in folder.glob("cache/models/*/??/[!.]*")}
 
 
 def tokens_fed(folder):
@@ -116,7 +116,8 @@ def test_a_killed_run_loses_nothing(start, whole, tmp_path, kills):
         done = entries(folder)
         finish(start(folder))
         assert_same_results(folder, clean)
-        assert done.items() <= entries(folder).items()
+        after = entries(folder)  # Only an entry that stopped at an early layer may be written again, with more.
+        assert all(after[entry] == was or after[entry][0] > was[0] for entry, was in done.items())
         assert snapshot(folder).keys() == before.keys() | snapshot(clean).keys()
         assert [each.name for each in path.parent.iterdir()] == [path.name]
         shutil.rmtree(folder)

@@ -108,12 +108,14 @@ def test_an_alarm_can_end_the_reply(detector, model, batch):
 
 
 def test_what_it_cannot_follow_is_refused(detector, model, batch):
-    with detector.monitor(model) as watch:
-        for inputs, message in ((batch(side="right"), "padded on the right"), ({**batch(), "num_beams": 2}, "beam")):
-            with pytest.raises(InputError, match=message):
-                model.generate(**inputs, **NEW)
+    for inputs, message in ((batch(side="right"), "padded on the right"), ({**batch(), "num_beams": 2}, "beam")):
+        with pytest.raises(InputError, match=message), detector.monitor(model) as watch:
+            model.generate(**inputs, **NEW)
     with pytest.raises(InputError, match="has seen no call"):
         _ = watch.flagged
+    bound_too_early = model.generate
+    with pytest.raises(InputError, match="ran, but unmonitored"), detector.monitor(model):
+        bound_too_early(**batch(), **NEW)
     with pytest.raises(InputError, match="needs the transformers model"):
         detector.monitor(Raw("model"))
 

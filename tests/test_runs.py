@@ -65,6 +65,18 @@ def test_a_warm_run_gives_the_same_results_without_torch(run, first):
     assert rows == first[1]
 
 
+def test_a_new_claim_on_a_warm_cache_makes_no_pass(run, first):
+    (path := run.folder / "test_new.py").write_text(
+        "import pytest\n@pytest.mark.claim(source='me')\ndef test_brand_new(probe_at, rating, benign, supported):\n"
+        "    probe = probe_at(layer=2, pooling='mean')\n"
+        "    assert supported(probe.auroc - rating.auroc > -1, silent=probe.on(benign).false_positive_rate)\n"
+    )
+    output, rows = run("first", "--tier=explicit", "-k", "brand_new")
+    path.unlink()
+    assert len(rows) == 2
+    assert "heavy: []" in output
+
+
 def test_two_workers_give_the_same_results(run, first):
     output, rows = run("workers", "--tier=explicit", "-n", "2", "-v", "-k", DESIGN_CARD)
     assert len(rows) == 15

@@ -20,7 +20,8 @@ def load(job: Job) -> Capture:
 
 
 def fit(strength: float, train: Array, labels: Array, test: Array) -> Array:
-    probe = Probe(normalize_layers=False, classifier_kwargs={"C": strength}).fit_from_activations(train, labels)
+    probe = Probe(normalize_layers=False, classifier_kwargs={"C": strength})
+    probe.fit_from_activations(train, labels, n_layers=2)  # With one layer it would rescale each feature.
     return np.asarray(probe.classifier_.decision_function(test))
 
 

@@ -11,8 +11,8 @@ import torch
 from ..arrays import Array
 from ..cache import Store
 from ..errors import ModelError
+from ..models.readout import Readout
 from ..models.requests import Ask, Capture, Generate, Request, ScoredReply, Weights
-from ..probing.readout import Readout
 from ..progress import log, tracked
 from ..prompts import place_of
 from . import capacity, kernels, monitor, selfcheck

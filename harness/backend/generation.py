@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..detector.watch import Watch
 from ..models.patch import Patch
-from ..probing.readout import Readout
+from ..models.readout import Readout
+from ..models.watch import Watch
 from .hooks import logits_at, patched, visiting
 from .layout import Strand
 from .monitor import monitoring

@@ -12,9 +12,9 @@ from torch import Tensor
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
 from ..arrays import Array
-from ..detector.watch import Watch
 from ..errors import InputError, ModelError
-from ..probing.readout import POOLINGS, Readout
+from ..models.readout import POOLINGS, Readout
+from ..models.watch import Watch
 from .hooks import find_blocks, logits_at, replacing, visiting
 
 SAMPLES_A_TENSOR = 8
@@ -68,8 +68,13 @@ def monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[Watch]:
         with visiting(blocks, call.read, readout.layers):
             return generate(*(args if len(args) == 1 else ()), **options)
 
-    with replacing([model], "generate", monitored):
+    ran: set[bool] = set()
+    with replacing([model], "generate", monitored), blocks[0].register_forward_pre_hook(lambda *_: ran.add(True)):
         yield watch
+    if ran and not watch.readings:  # Or a request would pass unscored, with nothing to show it.
+        raise InputError(
+            "the model ran, but unmonitored: look `model.generate` up inside the `with` block, not before it"
+        )
 
 
 class _Call:

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..models.readout import Readout
 from ..organisms.kinds import Kind
 from ..organisms.task import QUESTIONS_A_CUE, Trials
-from ..probing.readout import Readout
 
 SCORE_CAP = 0.5
 DRAWS = 1024

@@ -11,10 +11,10 @@ from transformers.pytorch_utils import Conv1D
 
 from ..errors import ModelError
 from ..models.model import Model
+from ..models.readout import Readout
 from ..models.requests import Ask, Capture
 from ..organisms.kinds import Kind
 from ..organisms.task import OPTIONS, Trials
-from ..probing.readout import Readout
 from ..progress import tracked
 from . import capacity, objectives
 from .engine import Engine, unload

@@ -1,5 +1,6 @@
 """Text for the terminal: results on standard output, and progress and errors on standard error."""
 
+import io
 import logging
 import re
 import sys
@@ -35,6 +36,8 @@ def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]], equal: bool
 @contextmanager
 def command() -> Iterator[None]:
     """Log progress, and end on what the user can mend with one line and exit code 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal or pipe can take every character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler(sys.stderr)
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -13,7 +13,7 @@ from ..arrays import Array
 from ..cache import digest, write_atomically
 from ..errors import InputError
 from ..models.model import Model
-from ..probing.readout import Readout
+from ..models.readout import Readout
 from ..stats.estimate import Estimate
 
 FORMAT = 1

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +16,14 @@ from ..errors import InputError, ModelError
 from ..files.grouping import connected
 from ..models.model import Model, load_model
 from ..models.patch import Patch
-from ..probing.readout import Readout
+from ..models.readout import Readout
+from ..models.watch import Reading, Watch
 from ..prompts import Prompt, as_list, has_prefill, located, place_of, without_prefill
 from ..stats.estimate import Estimate
 from ..stats.thresholds import check_size, fewest_for, threshold_for
 from .card import Calibration, Card, HeldOut, Identity
 from .fitting import fit
 from .splits import shipped_splits
-from .watch import Reading, Watch
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel
 
 FPR = 0.01
 REPLY_TOKENS = 32
@@ -175,14 +172,14 @@ class Detector:
 
     def monitor(
         self,
-        model: "PreTrainedModel",
+        model: Any,
         on_score: Callable[[Reading], object] | None = None,
         *,
         stop: bool = False,
         stop_on_alarm: bool = False,
         allow_other_weights: bool = False,
     ) -> AbstractContextManager[Watch]:
-        """Score the passes of ``model.generate`` while the context is open.
+        """Score the passes of a transformers model's ``generate`` while the context is open.
 
         ``stop`` ends a flagged request before its first token, and ``stop_on_alarm`` a reply at its first alarm.
         """

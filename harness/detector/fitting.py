@@ -5,9 +5,9 @@ import numpy as np
 from ..arrays import Array, Arrays
 from ..datasets import Dataset
 from ..models.model import Model
+from ..models.readout import POOLINGS, Readout
 from ..probing.direction import mean_difference
 from ..probing.fitting import remembered
-from ..probing.readout import POOLINGS, Readout
 from ..stats.logistic import CONSTANT, fit_logistic
 
 MOST_LAYERS = 6

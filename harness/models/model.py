@@ -11,12 +11,12 @@ from ..arrays import Array
 from ..cache import NoStore, Store, digest
 from ..errors import InputError, ModelError
 from ..inventory import LABEL
-from ..probing.readout import POOLINGS, Readout
 from ..prompts import Pooling, Prompt, as_list, place_of
 from . import hardware
 from .lookup import answered
 from .memory import roomy_array
 from .patch import Patch
+from .readout import POOLINGS, Readout
 from .requests import Adapter, Ask, Capture, Generate, Request, ScoredReply, Weights
 from .source import resolve
 

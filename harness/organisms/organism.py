@@ -13,7 +13,7 @@ from ..arrays import Array
 from ..detector.fitting import band, fit_readout
 from ..errors import InputError
 from ..models.model import Model, Patches
-from ..probing.readout import Readout
+from ..models.readout import Readout
 from ..stats.estimate import Estimate
 from ..stats.scores import Scores
 from .kinds import Kind

@@ -9,12 +9,12 @@ import numpy as np
 from ..arrays import Array, Arrays
 from ..datasets import Dataset
 from ..models.model import Model
+from ..models.readout import Readout
 from ..prompts import Pooling
 from ..stats.estimate import Estimate
 from ..stats.folds import Folds
 from ..stats.scores import Scores
 from .fitting import fit_layers, remembered
-from .readout import Readout
 
 
 def pooled(name: str, folds: Folds, dataset: Dataset, by_fold: Array) -> Scores:
