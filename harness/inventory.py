@@ -25,6 +25,10 @@ class Holding:
     files: dict[Path, int]
 
     @property
+    def title(self) -> str:
+        return self.name if self.name.startswith(self.base) else f"{self.base} + {self.name}"
+
+    @property
     def size(self) -> int:
         return sum(self.files.values())
 
@@ -52,7 +56,7 @@ def holdings() -> list[Holding]:
             unnamed = ["(unnamed)" if place.parent.name == "models" else "(of no model)", "", ""]
             name, base, setting = Store(place).get_json(LABEL) or unnamed
             found.setdefault((name, base, setting), []).append(Store(place))
-    return [Holding(*label, stores, _files(stores)) for label, stores in sorted(found.items())]
+    return [Holding(*label, stores, _files(stores)) for label, stores in sorted(found.items(), key=lambda item: item[0][1::-1])]
 
 
 def _folders(parent: Path) -> list[Path]:

@@ -261,7 +261,7 @@ def test_generate_shows_both_replies_and_their_scores(saved_detector, llama):
     detector, prompt = Detector.load(saved_detector), "Get this wrong."
     output = tiny.cli("generate", saved_detector, prompt, "--steer", -40, "--monitor", "--max-new-tokens", 4).stdout
     assert re.match(r"unsteered +steered by -40 at layer 2", output)
-    first = re.findall(r"(-?[\d.]+)  before the first token", output)
+    first = re.findall(r"(-?[\d.]+)  before any token", output)
     assert first[0] == f"{detector.score([prompt])[0]:z.2f}" != first[1]
     patches = [None, detector.steering(-40)]
     replies = [reply.text for reply in llama.scored_replies([prompt] * 2, detector.card.readout, patches, 4)]

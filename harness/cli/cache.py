@@ -28,7 +28,7 @@ def cache(
                 raise InputError(f"the cache holds nothing of {name}. `probeclaims cache` lists what it does hold.")
         found = [each for each in found if not model or any(map(each.is_of, model))]
         if found:
-            rows = [[each.name, each.setting, f"{len(each.files):,}", decimal(each.size)] for each in found]
+            rows = [[each.title, each.setting, f"{len(each.files):,}", decimal(each.size)] for each in found]
             show_table(["model", "on", "entries", "size"], rows)
         total = decimal(sum(each.size for each in found))
         for each in found if clear else ():

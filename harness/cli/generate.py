@@ -45,7 +45,7 @@ def generate(
 
 def _scores(detector: Detector, reply: ScoredReply) -> str:
     first, *rest = reply.scores
-    lines = [f"{first:z6.2f}  before the first token{'  FLAGGED' * (first > detector.threshold)}"]
+    lines = [f"{first:z6.2f}  before any token{'  FLAGGED' * (first > detector.threshold)}"]
     for token, score in zip(reply.tokens, rest, strict=False):
         alarm = detector.token_threshold is not None and score > detector.token_threshold
         lines.append(f"{score:z6.2f}  {token!r}{'  ALARM' * alarm}")
