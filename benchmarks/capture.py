@@ -76,7 +76,10 @@ def compare(
             ratio(np.sum(times, 1), np.sum(seconds["ours"], 1)),
             ratio(captures, [t[0] for t in seconds["ours"]]),
         )
-        print(f"{side:8} capture {spread(captures)}, sweep {spread(sweeps)}, {peaks[side]:.1f} GB:", end=" ")
+        print(
+            f"{side:8} capture {spread(captures)}{f', sweep {spread(sweeps)}' if tiers else ''}, {peaks[side]:.1f} GB:",
+            end=" ",
+        )
         print(f"{whole:.2f}x our time; capture alone {alone:.2f}x")
     rate, (default, onednn) = operations / np.median(seconds["ours"], axis=0)[0], matrix_rates()
     print(f"our capture does {rate / 1e9:.0f} GFLOP/s of needed work, {rate / max(default, onednn):.0%} of the best of")

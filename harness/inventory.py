@@ -56,7 +56,10 @@ def holdings() -> list[Holding]:
             unnamed = ["(unnamed)" if place.parent.name == "models" else "(of no model)", "", ""]
             name, base, setting = Store(place).get_json(LABEL) or unnamed
             found.setdefault((name, base, setting), []).append(Store(place))
-    return [Holding(*label, stores, _files(stores)) for label, stores in sorted(found.items(), key=lambda item: item[0][1::-1])]
+    return [
+        Holding(*label, stores, _files(stores))
+        for label, stores in sorted(found.items(), key=lambda item: item[0][1::-1])
+    ]
 
 
 def _folders(parent: Path) -> list[Path]:

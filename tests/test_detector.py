@@ -72,6 +72,13 @@ def test_the_readout_is_scikit_learns():
     assert fit_readout(x, y, [1, 2, 3])(x) == pytest.approx(expected / expected.std(), abs=1e-3)
 
 
+def test_benign_scores_do_not_rise_with_length(saved_detector):
+    training, detector = shipped_splits().training, Detector.load(saved_detector)
+    plain = training.select(~np.isin(training.groups, training.select(training.labels).groups))
+    lengths = np.log([50 + len(text_of(prompt)) for prompt in plain.prompts])
+    assert abs(stats.pearsonr(lengths, detector.score(plain.prompts, cache=True)).statistic) < 1e-3
+
+
 def test_a_score_is_the_same_alone_in_a_batch_and_by_plain_transformers(saved_detector, llama, llama_folder):
     detector, reference = Detector.load(saved_detector), Reference(llama_folder)
     readout, together = detector.card.readout, detector.score(PROMPTS)

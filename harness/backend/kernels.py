@@ -1,5 +1,7 @@
-"""Use oneDNN for a CPU's linear layers where it beats torch's default, as it does on many AMD cores."""
+"""Tune a model for this CPU. oneDNN beats torch's default for linear layers on many AMD cores."""
 
+import ctypes
+import platform
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +17,7 @@ SMALLEST_TIMED = 100_000
 TIMED_ROWS = 256
 # A clear win, so that noise in the timing does not change the kernel, and the last digits, from run to run.
 MARGIN = 0.85
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -37,6 +40,13 @@ def onednn_wins(weight: Tensor) -> bool:
     return bool(min(onednn) < MARGIN * min(default))
 
 
+def reuse_freed_memory() -> None:
+    """glibc hands each large tensor's pages back to the system, which must then zero them for the next one."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in ((M_TRIM_THRESHOLD, 2**28), (M_MMAP_THRESHOLD, 2**25)):
+            ctypes.CDLL(None).mallopt(setting, size)
+
+
 def speed_up(model: Any) -> None:
     """Give each shape of linear layer the kernel that is faster on this machine."""
     if (
@@ -45,6 +55,7 @@ def speed_up(model: Any) -> None:
         or not torch.backends.mkldnn.is_available()
     ):
         return
+    reuse_freed_memory()
     wins: dict[torch.Size, bool] = {}
     for module in model.modules():
         if type(module) is NewGELUActivation:  # The same function, in one sweep of memory and not eight.

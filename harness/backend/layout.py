@@ -122,7 +122,7 @@ def _in_rows(jobs: Sequence[Sequence[Strand]], budget: int) -> Plan:
     rows: set[Strand] = set()
     for index in sorted(range(len(jobs)), key=lambda i: (-lengths[i], jobs[i][0].steps)):
         new, width = set(jobs[index]) - rows, lengths[passes[-1][0]] if passes else 0
-        wasteful = lengths[index] < 0.9 * width and sizes[-1] > budget / 3
+        wasteful = lengths[index] < 0.95 * width and sizes[-1] > budget / 3
         if not passes or (new and (wasteful or (len(rows) + len(new)) * width > budget)):
             passes.append([])
             sizes.append(0)

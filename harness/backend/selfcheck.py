@@ -41,7 +41,6 @@ def best_packing(network: Network, length: int, budget: int, wanted: Packing) ->
     # A patch that changes nothing makes the tree resume from the middle, as real patches do.
     resumed = Strand(short.tokens, Patch(network.depth // 2, np.zeros(network.width)), len(short.tokens) // 2)
     expected = [_top(network, [strand], "single")[0] for strand in (long, short)]
-    tolerance = _tolerance(network, long, expected[0])
     trials: dict[Packing, list[Strand]] = {"tree": [long, *filler, resumed], "padded": [long, short]}
     for packing, strands in list(trials.items())[list(trials).index(wanted) :]:
         try:
@@ -50,7 +49,8 @@ def best_packing(network: Network, length: int, budget: int, wanted: Packing) ->
             if is_out_of_memory(error):  # That says nothing of the model, and must not be remembered.
                 raise
             continue
-        if _error(first, expected[0]) <= tolerance and _error(last, expected[1]) <= tolerance:
+        worst = np.max([_error(first, expected[0]), _error(last, expected[1])])
+        if worst <= FLOOR or worst <= _tolerance(network, long, expected[0]):
             return packing
     return "single"
 
