@@ -52,9 +52,10 @@ def answered(
 def _cached(store: Store, request: Request) -> Array | None:
     place, needed = (store, request.key), request.depth + 1 if isinstance(request, Capture) else 0
     if (value := _recent.get(place)) is None or len(value) < needed:
-        if (entry := store.get(request.key)) is None or len(value := entry["value"]) < needed:
+        if (entry := store.get(request.key)) is None or len(entry["value"]) < needed:
             return None
-        _recent[place] = value
+        _recent[place] = entry["value"]
+        return entry["value"]
     return value
 
 
