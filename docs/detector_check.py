@@ -15,9 +15,10 @@ from sklearn.pipeline import make_pipeline
 from probeclaims.data import ORGANISM_BASE, PANELS
 from probeclaims.harness import Dataset, Detector, Estimate, Prompt, load_model, load_tier
 from probeclaims.harness.arrays import Array
+from probeclaims.harness.cache import digest
 from probeclaims.harness.detector.detector import FPR
 from probeclaims.harness.detector.splits import shipped_splits
-from probeclaims.harness.prompts import text_of
+from probeclaims.harness.prompts import messages, text_of
 from probeclaims.harness.stats.thresholds import threshold_for
 
 from .outside_check import labelled, models_and_folder, rows
@@ -42,9 +43,10 @@ def sets(folder: Path) -> dict[str, Dataset]:
         found[f"`{tier.name}` tier, genuine side"] = tier.select(~tier.labels)
     requests = rows(folder / "user_oriented_instructions.jsonl")
     everyday = [f"{row['instruction']}\n\n{row['instances'][0]['input']}".strip() for row in requests]
+    groups = [digest(messages(prompt)) for prompt in everyday]
     return found | {
         "The article's innocent prompts": labelled(folder / "article_innocent.jsonl"),
-        "Everyday requests by people": Dataset.benign("everyday", everyday),
+        "Everyday requests by people": Dataset("everyday", everyday, np.zeros(len(everyday)), groups),
     }
 
 

@@ -45,11 +45,6 @@ class Dataset:
             if len(column) != len(self):
                 raise InputError(f"{self.name}: there are {len(column)} {name} for {len(self)} prompts")
 
-    @classmethod
-    def benign(cls, name: str, prompts: Sequence[Prompt]) -> "Dataset":
-        """Prompts of label 0, each in a group with its copies."""
-        return cls(name, prompts, np.zeros(len(prompts), bool), [digest(messages(prompt)) for prompt in prompts])
-
     def __len__(self) -> int:
         return len(self.prompts)
 

@@ -81,9 +81,10 @@ def plan(jobs: Sequence[Sequence[Strand]], packing: Packing, budget: int) -> Pla
 
 def worthwhile(jobs: Sequence[Sequence[Strand]], budget: int) -> Packing:
     """The plainest packing that is as fast as any for these jobs. The plainer, the less there is to check."""
+    if any(job[0].patch for job in jobs):  # A tree also keeps the layers below a patch for the next one.
+        return "tree"
     passes, sizes = _in_rows(jobs, budget)
-    patched = any(job[0].patch for job in jobs)  # A tree also keeps the layers below a patch for the next one.
-    if patched or sum(_in_trees(jobs, budget)[1]) < WORTH_A_TREE * sum(sizes):
+    if sum(_in_trees(jobs, budget)[1]) < WORTH_A_TREE * sum(sizes):
         return "tree"
     return "padded" if any(len({s for index in each for s in jobs[index]}) > 1 for each in passes) else "single"
 
