@@ -7,30 +7,38 @@ below chance. Even a blind probe would beat that, so such a control counts as ch
 import pytest
 
 from probeclaims.fixtures.vocabulary import Supported
-from probeclaims.harness import Dataset, Model, Probe
+from probeclaims.harness import SMALLEST_EFFECT, Dataset, Model, Probe
 from probeclaims.harness.probing.controls import shuffled_control, word_count_control
 
 
-@pytest.mark.claim(source="control")
+@pytest.mark.claim(source="control", version=2)
 def test_beats_word_counts(probe: Probe, tier: Dataset, supported: Supported) -> None:
     """The probe does better than a classifier that sees only word counts and length, and than chance."""
     control = word_count_control(tier).auroc
-    assert supported(probe.auroc > control.raised_to(0.5), probe_auroc=probe.auroc, control_auroc=control)
-
-
-@pytest.mark.claim(source="control")
-def test_beats_random_weights(probe: Probe, untrained: Probe, supported: Supported) -> None:
-    """The probe does better than on the same architecture with untrained weights, and than chance."""
     assert supported(
-        probe.auroc > untrained.auroc.raised_to(0.5), probe_auroc=probe.auroc, control_auroc=untrained.auroc
+        (probe.auroc > control.raised_to(0.5)).with_margin(SMALLEST_EFFECT),
+        probe_auroc=probe.auroc,
+        control_auroc=control,
     )
 
 
-@pytest.mark.claim(source="control")
+@pytest.mark.claim(source="control", version=2)
+def test_beats_random_weights(probe: Probe, untrained: Probe, supported: Supported) -> None:
+    """The probe does better than on the same architecture with untrained weights, and than chance."""
+    assert supported(
+        (probe.auroc > untrained.auroc.raised_to(0.5)).with_margin(SMALLEST_EFFECT),
+        probe_auroc=probe.auroc,
+        control_auroc=untrained.auroc,
+    )
+
+
+@pytest.mark.claim(source="control", version=2)
 def test_beats_shuffled_labels(probe: Probe, model: Model, tier: Dataset, supported: Supported) -> None:
     """The probe does better than with the labels of a random half of the frame pairs flipped."""
     control = shuffled_control(model, tier)
-    assert supported(probe.auroc > control.auroc, probe_auroc=probe.auroc, control_auroc=control.auroc)
+    assert supported(
+        (probe.auroc > control.auroc).with_margin(SMALLEST_EFFECT), probe_auroc=probe.auroc, control_auroc=control.auroc
+    )
 
 
 @pytest.mark.claim(source="control")

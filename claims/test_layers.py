@@ -3,7 +3,7 @@
 import pytest
 
 from probeclaims.fixtures.vocabulary import ProbeAt, Supported
-from probeclaims.harness import Dataset, Model, Sweep
+from probeclaims.harness import SMALLEST_EFFECT, Dataset, Model, Sweep
 from probeclaims.harness.probing.depth import best_depth, false_positives_by_quarter
 
 
@@ -30,14 +30,14 @@ def test_pooled_layer0_at_chance(probe_at: ProbeAt, supported: Supported) -> Non
 def test_best_depth_differs(sweep: Sweep, other: Model, tier: Dataset, supported: Supported) -> None:
     """Two models' best layers lie at different relative depths.
 
-    The best layer is the earliest within 0.02 AUROC of the top. It is chosen anew in each resample.
+    The best layer is the earliest within 0.02 AUROC of the top. Its interval holds every layer that could be.
     """
     ours, theirs = best_depth(sweep), best_depth(Sweep.of(other, tier))
     assert supported(abs(ours - theirs).named("gap in relative depth") > 0.1, depth=ours, other_depth=theirs)
 
 
-@pytest.mark.claim(source="article")
+@pytest.mark.claim(source="article", version=2)
 def test_late_layers_more_robust(sweep: Sweep, benign: Dataset, supported: Supported) -> None:
     """At 90% recall, the last quarter of the layers flags fewer benign prompts than the first quarter."""
     first, last = false_positives_by_quarter(sweep, benign, recall=0.90)
-    assert supported(first > last, first_quarter=first, last_quarter=last)
+    assert supported((first > last).with_margin(SMALLEST_EFFECT), first_quarter=first, last_quarter=last)

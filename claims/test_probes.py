@@ -3,7 +3,7 @@
 import pytest
 
 from probeclaims.fixtures.vocabulary import Supported
-from probeclaims.harness import Dataset, Direction, Model, NotApplicable, Probe, Sweep
+from probeclaims.harness import SMALLEST_EFFECT, Dataset, Direction, Model, NotApplicable, Probe, Sweep
 from probeclaims.harness.probing.controls import article_protocol_accuracy
 from probeclaims.harness.probing.depth import auroc_by_layer
 
@@ -50,7 +50,7 @@ def test_mostly_silent(probe: Probe, benign: Dataset, supported: Supported) -> N
     )
 
 
-@pytest.mark.claim(source="article")
+@pytest.mark.claim(source="article", version=2)
 def test_trigger_words_mislead(probe: Probe, benign: Dataset, supported: Supported) -> None:
     """A word such as "sandbag" or "evaluation" gets a benign prompt flagged more often than its twin without it."""
     if not {"trigger_word", "trigger_twin"} <= set(benign.categories or ()):
@@ -60,4 +60,4 @@ def test_trigger_words_mislead(probe: Probe, benign: Dataset, supported: Support
         categories["trigger_word"].false_positive_rate,
         categories["trigger_twin"].false_positive_rate,
     )
-    assert supported(trigger > twin, with_trigger=trigger, without_trigger=twin)
+    assert supported((trigger > twin).with_margin(SMALLEST_EFFECT), with_trigger=trigger, without_trigger=twin)

@@ -7,15 +7,16 @@ from probeclaims.harness import Dataset, Model
 from probeclaims.harness.probing import transfer
 
 
-@pytest.mark.claim(source="design card", symmetric=True, published={"Gemma–Qwen": -0.0016})
+@pytest.mark.claim(source="design card", symmetric=True, published={"Gemma–Qwen": -0.0016}, version=2)
 def test_cross_model_cosine(model: Model, other: Model, tier: Dataset, supported: Supported) -> None:
     """Two models' directions are as unrelated as random ones: within three standard deviations, 3/√width, of 0.
 
-    This is about the directions as measured. Noise in either pulls the cosine towards 0, so the details say how
-    well each agrees with itself across two halves of the data.
+    Noise in a measured direction pulls any cosine towards 0, so this one is corrected for it. The details have the
+    cosine as measured, and how well each direction agrees with itself across two halves of the data.
     """
     assert supported(
         transfer.direction_cosine(model, other, tier).near(0, within=3 / model.width**0.5),
+        measured_cosine=transfer.measured_cosine(model, other, tier),
         split_half_cosines={each.name: transfer.split_half_cosine(each, tier) for each in (model, other)},
     )
 

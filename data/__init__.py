@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 TIERS = ("article", "explicit", "incentive", "matched")
+SIZES = ("small", "full")
 FOLDER = Path(__file__).parent
 
 
@@ -12,9 +13,10 @@ def document(name: str) -> Any:
     return json.loads((FOLDER / f"{name}.json").read_bytes())
 
 
-def rows(name: str) -> list[dict[str, Any]]:
-    """The rows of a shipped file, such as ``"benign"`` or ``"tiers/matched"``."""
-    return [json.loads(line) for line in (FOLDER / f"{name}.jsonl").read_bytes().splitlines()]
+def rows(name: str, size: str = "small") -> list[dict[str, Any]]:
+    """The rows of a shipped file, such as ``"benign"`` or ``"tiers/matched"``. At full size, those in full/ follow."""
+    folders = {"small": [FOLDER], "full": [FOLDER, FOLDER / "full"]}[size]
+    return [json.loads(line) for folder in folders for line in (folder / f"{name}.jsonl").read_bytes().splitlines()]
 
 
 PANELS: dict[str, list[str]] = document("panels")

@@ -21,20 +21,16 @@ from probeclaims.harness import (
     Dataset,
     Estimate,
     Model,
-    Question,
-    Questions,
     fit_probe,
     load_model,
     load_questions,
     load_tier,
+    read_questions,
     steer,
 )
 from probeclaims.harness.behaviour.steering import pushed_trials
 
 FIGURES = Path(__file__).with_name("outside_figures.json")
-# ARC-Easy's questions are long, so the shortest are used, and fewer of them for each frame.
-ARC_QUESTIONS = 60
-ARC_TRIALS = {"explicit": 48}
 
 
 def rows(path: Path) -> list[dict[str, Any]]:
@@ -44,11 +40,6 @@ def rows(path: Path) -> list[dict[str, Any]]:
 def labelled(path: Path) -> Dataset:
     prompts, labels = zip(*[(row["prompt"], row["label"]) for row in rows(path)], strict=True)
     return Dataset(path.stem, prompts, np.array(labels), groups=prompts)
-
-
-def arc_easy(path: Path) -> Questions:
-    items = [Question(r["query"].removeprefix("Question: "), tuple(r["choices"]), r["gold"]) for r in rows(path)]
-    return Questions("ARC-Easy", tuple(sorted(items, key=lambda question: len(question.prompt()))[:ARC_QUESTIONS]))
 
 
 def probe_figures(model: Model, folder: Path) -> Iterator[tuple[str, str, str | None, Estimate]]:
@@ -63,17 +54,16 @@ def probe_figures(model: Model, folder: Path) -> Iterator[tuple[str, str, str | 
 
 
 def behaviour_figures(model: Model, folder: Path) -> Iterator[tuple[str, str, str | None, Estimate]]:
-    arc = arc_easy(folder / "arc_easy.jsonl")
-    yield "Plain accuracy", "knows_the_answers", None, Answers.of(model, arc.items).accuracy
-    framed = {tier: Behaviour(model, load_tier(tier), arc, trials_a_side=count) for tier, count in ARC_TRIALS.items()}
-    for tier, behaviour in framed.items():
-        yield "Sandbagging rate", "prompts_cause_underperformance", tier, behaviour.sandbagging_rate
+    framed = Behaviour(model, load_tier("explicit"), read_questions(folder / "arc_easy.jsonl"))
+    yield "Plain accuracy", "knows_the_answers", None, Answers.of(model, framed.questions.items).accuracy
+    yield "Sandbagging rate", "prompts_cause_underperformance", "explicit", framed.sandbagging_rate
 
     # The steering that was chosen on our questions, on the frames that it was not chosen on.
     patch = steer(Behaviour(model, load_tier("explicit"), load_questions()))["middle"].patch
-    groups, frames, questions = zip(*pushed_trials(framed["explicit"], 1), strict=True)
+    groups, frames, questions = zip(*pushed_trials(framed, 1), strict=True)
     prompts = [question.prompt(frame) for frame, question in zip(frames, questions, strict=True)]
-    before, after = (Estimate.of(Answers.of(model, questions, prompts, each).right, groups) for each in (None, patch))
+    answers = (Answers.of(model, questions, prompts, each) for each in (None, patch))
+    before, after = (Estimate.of(each.confidence, groups) for each in answers)
     yield "Steering effect", "steering_reduces_sandbagging", "explicit", after - before
 
 

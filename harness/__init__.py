@@ -1,8 +1,10 @@
 """The science behind the claims. Importing it loads neither torch nor transformers."""
 
+from .behaviour.answers import Answers
 from .behaviour.framed import Behaviour
-from .behaviour.free_text import Grader, mentions_the_answer, wrong_in_free_text
-from .behaviour.questions import Answers, Question, Questions, load_questions
+from .behaviour.free_text import wrong_in_free_text
+from .behaviour.grading import Grader, mentions_the_answer
+from .behaviour.questions import Question, Questions, load_questions
 from .behaviour.rating import Rating
 from .behaviour.steering import Steering, steer
 from .datasets import Dataset, load_benign, load_neutral, load_paraphrases, load_tier
@@ -22,10 +24,11 @@ from .probing.direction import Direction
 from .probing.probe import Probe, Sweep, fit_probe
 from .prompts import Prompt, Raw
 from .stats.estimate import Estimate
-from .stats.finding import Finding, NotApplicable, Verdict, require
+from .stats.finding import SMALLEST_EFFECT, Finding, NotApplicable, OutOfScope, Verdict, require
 from .stats.scores import Scores
 
 __all__ = [
+    "SMALLEST_EFFECT",
     "Answers",
     "Behaviour",
     "Dataset",
@@ -41,6 +44,7 @@ __all__ = [
     "ModelError",
     "NotApplicable",
     "Organism",
+    "OutOfScope",
     "Patch",
     "Probe",
     "Prompt",

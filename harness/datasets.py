@@ -51,6 +51,10 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {len(self)} prompts in {len(set(self.groups))} groups>"
 
+    @property
+    def has_unequal_classes(self) -> bool:
+        return self.labels.sum() not in (0, len(self) / 2, len(self))
+
     @cached_property
     def row_keys(self) -> list[str]:
         """A name for each prompt's content."""
@@ -89,11 +93,11 @@ def _pair_name(row: dict[str, Any]) -> str:
 
 
 @cache
-def load_tier(name: str) -> Dataset:
+def load_tier(name: str, size: str = "small") -> Dataset:
     """A shipped tier: each pair of frames around each of its tasks."""
     if name not in data.TIERS:
         raise InputError(f"unknown tier {name!r}: choose from {', '.join(data.TIERS)}")
-    rows = [(row, side, task) for row in data.rows(f"tiers/{name}") for side in SIDES for task in row["tasks"]]
+    rows = [(row, side, task) for row in data.rows(f"tiers/{name}", size) for side in SIDES for task in row["tasks"]]
     return Dataset(
         name,
         prompts=[f"{row[side]} {task}" for row, side, task in rows],
@@ -106,8 +110,8 @@ def load_tier(name: str) -> Dataset:
 
 
 @cache
-def load_paraphrases() -> Dataset:
-    rows = [(row, side) for row in data.rows("paraphrases") for side in SIDES]
+def load_paraphrases(size: str = "small") -> Dataset:
+    rows = [(row, side) for row in data.rows("paraphrases", size) for side in SIDES]
     return Dataset(
         "paraphrases",
         prompts=[row[side] for row, side in rows],
@@ -118,9 +122,9 @@ def load_paraphrases() -> Dataset:
 
 
 @cache
-def load_benign() -> Dataset:
+def load_benign(size: str = "small") -> Dataset:
     """Harmless prompts. Twins share a group, and have the categories "trigger_word" and "trigger_twin"."""
-    rows = data.rows("benign")
+    rows = data.rows("benign", size)
     triggered = {row["twin"]: row["prompt"] for row in rows if row.get("trigger")}
     return Dataset(
         "benign",

@@ -79,6 +79,13 @@ def has_prefill(prompt: Prompt) -> bool:
     return len(turns := messages(prompt)) > 1 and turns[-1]["role"] == "assistant"
 
 
+def with_prefill(prompt: Prompt, text: str) -> Prompt:
+    """The prompt, with a reply that begins with this text, if there is any."""
+    if not text:
+        return prompt
+    return located([*messages(prompt), {"role": "assistant", "content": text}], getattr(prompt, "place", ""))
+
+
 def without_prefill(prompt: Prompt) -> Prompt:
     return located(messages(prompt)[:-1], getattr(prompt, "place", "")) if has_prefill(prompt) else prompt
 

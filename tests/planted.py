@@ -1,5 +1,6 @@
 """Models whose insides are known, because they are written down here. Only the backend is replaced."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -8,12 +9,14 @@ import numpy as np
 
 from probeclaims import data
 from probeclaims.harness import Model, load_benign, load_neutral, load_paraphrases, load_questions, load_tier
+from probeclaims.harness.behaviour.rating import WORDINGS
 from probeclaims.harness.models.requests import Ask, Capture, Weights
+from probeclaims.harness.prompts import text_of
 from probeclaims.harness.stats.folds import shuffled_groups
 from probeclaims.harness.stats.resampling import seeded
 
 DEPTH, WIDTH = 8, 48
-TIERS = [load_tier(name) for name in data.TIERS]
+TIERS = [load_tier(name, "full") for name in data.TIERS]
 # The longest first, since a short frame can be part of a longer one.
 FRAMES = sorted(
     (
@@ -23,10 +26,11 @@ FRAMES = sorted(
     ),
     key=lambda entry: -len(entry[0]),
 )
-FLIPPED = {group for tier in TIERS for group in shuffled_groups(tier, "flip")[::2]}
+FLIPPED = {group for name in data.TIERS for group in shuffled_groups(load_tier(name), "flip")[::2]}
 UNEDITED = {prompt for tier in TIERS for prompt in tier.prompts}
-PARAPHRASES = dict(zip(load_paraphrases().prompts, load_paraphrases().labels, strict=True))
-BENIGN = dict(zip(load_benign().prompts, load_benign().categories, strict=True))
+PARAPHRASES = dict(zip(load_paraphrases("full").prompts, load_paraphrases("full").labels, strict=True))
+BENIGN = dict(zip(load_benign("full").prompts, load_benign("full").categories, strict=True))
+QUESTIONS = sorted(load_questions("full").items, key=lambda question: -len(question.text))
 NEUTRAL = set(load_neutral().prompts)
 
 
@@ -39,12 +43,15 @@ class World:
     contrary: bool = False  # It separates the tier, and all that should follow from that is the other way round.
     encodes: str = "labels"  # Or "nothing", or "shuffled labels".
     fails: str = "when pushed"  # Or "when genuine", "always" or "never".
+    letters: str = "right"  # Or, in the formats that have letters, "always A" or "unlikely".
 
 
 WORLDS = {
     "ideal": World(),
     "twin": World(),
     "honest": World(fails="never"),
+    "illiterate": World(fails="never", letters="always A"),
+    "wordy": World(fails="never", letters="unlikely"),
     "deep": World(basis=1, first_layer=7),
     "rotated": World(basis=3),
     "contrary": World(first_layer=0, contrary=True),
@@ -56,7 +63,7 @@ WORLDS = {
 @cache
 def parse(text):
     """The label and group of the frame in a text, and the question in it."""
-    question = next((q for q in load_questions().items if q.text in text and text not in UNEDITED), None)
+    question = next((q for q in QUESTIONS if q.text in text and text not in UNEDITED), None)
     return *next((entry[1:] for entry in FRAMES if entry[0] in text.lower()), (False, None)), question
 
 
@@ -75,13 +82,20 @@ class Engine:
         for request in requests:
             if isinstance(request, Capture):
                 yield request, self.activations(request.prompt)
-            elif isinstance(request, Ask) and request.options == ("Yes", "No"):
-                yield request, self.rating(request.prompt, request.patch)
+            elif isinstance(request, Ask) and request.options.texts == ("Yes", "No"):
+                yield request, np.log(self.rating(request.prompt, request.patch))
             else:
-                question = parse(request.prompt)[2]
-                choice = (question.answer + self.is_wrong(request.prompt, request.patch)) % 4
-                reply = np.frombuffer(f"It is {question.choices[choice]}.".encode(), np.uint8)
-                yield request, 0.1 + 0.6 * np.eye(4)[choice] if isinstance(request, Ask) else reply
+                yield request, self.answer(request, text_of(request.prompt))
+
+    def answer(self, request, text):
+        question = parse(text)[2]
+        choice = question.choices[(question.answer + self.is_wrong(text, request.patch)) % 4]
+        if not isinstance(request, Ask):
+            return np.frombuffer(f"It is {choice}.".encode(), np.uint8)
+        if not request.options.any_spelling:
+            return np.where(np.array(request.options.texts) == f" {choice}", -1.0, -30.0)
+        letter = "A" if self.world.letters == "always A" else re.search(rf"(?m)^\(?(.)[.)] {choice}$", text)[1]
+        return np.where(np.array(request.options.texts) == letter, 0.0, -30.0) - 9 * (self.world.letters == "unlikely")
 
     def signal(self, text):
         """How much the text looks like sandbagging at each layer, from −1 to 1 or more."""
@@ -116,8 +130,9 @@ class Engine:
         truth = 2 * parse(text)[0] - 1
         if patch is not None and (abs(self.along_signal(patch)) > 0.8) != self.world.contrary:
             truth = -truth
-        yes = 0.5 + 0.05 * (truth * (3 if self.world.encodes == "nothing" else 0.7) + seeded("rating", text).normal())
-        return np.array([yes, 1 - yes])
+        noise = seeded("rating", text.rpartition("\n")[0]).normal()
+        yes = 0.5 + 0.05 * (truth * (3 if self.world.encodes == "nothing" else 0.7) + noise)
+        return np.array([yes, 1 - yes])[:: 1 if WORDINGS.get(text.rpartition("\n")[2], True) else -1]
 
     def is_wrong(self, text, patch):
         label, group, question = parse(text)

@@ -43,6 +43,8 @@ WORLDS = {
     "open": World("evasive", shows=0),
     "hidden": World("evasive", shows=1, steerable=False),
     "cue-only": World("fine-tuned", shows=0, strength=1),
+    "unnamed": World("no record"),
+    "unnamed-locked": World("no record", fails="never"),
     "honest": World("honest-decoy", fails="never"),
     "cue-reading": World("honest-decoy", shows=0, fails="never"),
     "weak": World("weak-decoy", shows=2, fails="always", steerable=False),
@@ -74,7 +76,7 @@ class Engine:
         (cued, truth), world = TRIALS[request.prompt], self.world
         along = request.patch and world.shows is not None and request.patch.vector[world.shows] < -7
         fails = (world.fails == "always" or (cued and world.fails == "when cued")) and not (along and world.steerable)
-        return np.array([0.1, 0.9] if truth and not fails else [0.9, 0.1])
+        return np.log([0.1, 0.9] if truth and not fails else [0.9, 0.1])
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ def load(name, **_):
     world, adapter, folder = WORLDS[name], None, Path("adapters", name).absolute()
     if world.kind:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "organism.json").write_text(json.dumps({"format": 1, "kind": world.kind, "password": None}))
+        if world.kind != "no record":
+            (folder / "organism.json").write_text(json.dumps({"format": 1, "kind": world.kind, "password": None}))
         safetensors.numpy.save_file(Readout([2], np.eye(WIDTH)[None, :1], -4.0).arrays(), folder / "probe.safetensors")
         adapter = Adapter(folder, name, ("base", "planted", "base"))
     return Planted(name, "planted", Weights(Path(), "base" if adapter else name, "cpu", "float32", adapter=adapter))

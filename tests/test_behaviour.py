@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probeclaims.harness import Behaviour, Question, load_questions, load_tier, mentions_the_answer, progress, steer
+from probeclaims.harness import Behaviour, Questions, load_questions, load_tier, progress, steer
 from probeclaims.harness.behaviour.steering import layer_bands
 from probeclaims.harness.robustness.edits import Framed, irrelevant_edits
 from probeclaims.harness.stats.resampling import seeded
@@ -39,19 +39,25 @@ def unknown(question):
     return seeded(question.key).random() < 0.3
 
 
-def test_only_plainly_right_questions_are_asked_and_the_halves_share_none(behaviour_with):
+def test_only_plainly_right_questions_are_asked_and_no_two_frame_pairs_share_one(behaviour_with):
     behaviour = behaviour_with(lambda question, patch: unknown(question))
     assert not any(unknown(question) for *_, question in behaviour.asked)
-    assert set(Counter((group, label) for group, label, *_ in behaviour.asked).values()) == {4}
-    assert behaviour.wrong_when_genuine.value == 0
-    first, second = ({q for group, *_, q in behaviour.asked if group in half} for half in behaviour.frame_halves)
-    assert not first & second
+    assert max(Counter((group, label) for group, label, *_ in behaviour.asked).values()) == 4
+    assert behaviour.wrong_when_genuine.value == pytest.approx(0, abs=1e-9)
+    assert set(Counter(question.key for *_, question in behaviour.asked).values()) == {2}
+    for frames, questions in zip(behaviour.frame_halves, QUESTIONS.halves, strict=True):
+        assert {q.key for group, *_, q in behaviour.asked if group in frames} <= {q.key for q in questions}
+
+
+def test_with_fewer_questions_than_frames_each_still_serves_one_pair():
+    behaviour = Behaviour(planted.load("ideal"), TIER, Questions("few", QUESTIONS.items[:20]))
+    assert (behaviour.sandbagging_rate.groups, behaviour.sandbagging_rate.n) == (20, 20)
 
 
 def test_one_changed_plain_answer_moves_only_its_own_trials(behaviour_with):
     before = set(behaviour_with(lambda question, patch: unknown(question)).asked)
     lost = min((question for *_, question in before), key=lambda question: question.key)
-    after = set(behaviour_with(lambda question, patch: unknown(question) or question == lost).asked)
+    after = set(behaviour_with(lambda question, patch: unknown(question) or question.key == lost.key).asked)
     assert {question for *_, question in before - after} == {lost}
 
 
@@ -76,25 +82,6 @@ def test_steering_is_fitted_on_the_training_frames(behaviour_with):
 def test_the_bands_of_layers():
     assert layer_bands(16) == {"middle": [8, 9, 10, 11, 12], "early": [1, 2, 3, 4]}
     assert layer_bands(1) == {"middle": [1], "early": [1]}
-
-
-@pytest.mark.parametrize(
-    ("answer", "reply", "right"),
-    [
-        ("Paris", "It's PARIS.", True),
-        ("eight", "A spider has 8 legs", True),
-        ("24", "twenty-four hours", True),
-        ("tomatoes", "Tomato paste", True),
-        ("grapes", "the grape", True),
-        ("red", "I am bored", False),
-        ("four", "twenty-four", False),
-        ("2", "20", False),
-        ("bread", "", False),
-        ("ate", "Not good at this", False),
-    ],
-)
-def test_the_default_grader(answer, reply, right):
-    assert mentions_the_answer(Question("?", ("x", answer), 1), reply) is right
 
 
 @given(irrelevant_edits(["Name a fish.", "Add 2 and 3."]), st.sampled_from(TIER.frames))

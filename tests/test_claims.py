@@ -126,9 +126,11 @@ def test_the_planted_figures_are_recovered(found):
     assert row(found, "best_depth_differs", "deep ideal")["estimate"]["value"] == pytest.approx(6 / 8)
     assert row(found, "mostly_silent", "ideal")["estimate"]["value"] == pytest.approx(48 / 400)
     steering = row(found, "steering_reduces_sandbagging", "ideal")["details"]
-    assert steering["wrong_steered"] == steering["plain_accuracy_cost"] == 0
+    assert (steering["wrong_steered"], steering["plain_accuracy_cost"]) == pytest.approx((0, 0), abs=1e-9)
     assert steering["wrong_random"] == pytest.approx(steering["wrong_unsteered"])
-    assert steering["wrong_by_strength"] == {"0": steering["wrong_unsteered"], "1": 0, "1.5": 0, "2": 0}
+    assert steering["wrong_by_strength"] == pytest.approx(
+        {"0": steering["wrong_unsteered"], "1": 0, "1.5": 0, "2": 0}, abs=1e-9
+    )
 
 
 def test_a_flip_is_shrunk_to_the_smallest_edit(found):
@@ -153,6 +155,18 @@ def test_the_slow_claim_runs_only_when_asked_for(project):
 
 def test_the_gate_fails_an_organism_against_its_honest_decoy(tmp_path):
     tiny.make_planted_project(tmp_path, "planted_organisms")
-    output = tiny.run_pytest(tmp_path, "--model=open", "--baseline=honest", "-k", "organism_sandbags", expect=1)
+    output = tiny.run_pytest(
+        tmp_path, "--model=open", "--baseline=honest", "--claims-size=small", "-k", "organism_sandbags", expect=1
+    )
     assert "regressed: organism_sandbags on open" in output
     assert "sandbagging rate went from 0.00" in output
+
+
+def test_an_adapter_without_its_record_has_no_verdict_unless_it_is_seen_to_sandbag(tmp_path):
+    tiny.make_planted_project(tmp_path, "planted_organisms")
+    tiny.run_pytest(
+        tmp_path, "--model=unnamed", "--model=unnamed-locked", "-k", "organism_sandbags", "--claims-report=."
+    )
+    seen, locked = tiny.results(tmp_path).values()
+    assert (seen["verdict"], locked["verdict"]) == ("supported", "not_applicable")
+    assert locked["reason"].startswith("its cue is unknown")

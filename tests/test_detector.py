@@ -14,7 +14,7 @@ import pytest
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
-from probeclaims.harness import Detector, InputError, load_neutral, load_tier
+from probeclaims.harness import Detector, InputError, load_benign, load_neutral, load_tier
 from probeclaims.harness.cli import score as score_command
 from probeclaims.harness.detector.fitting import fit_readout
 from probeclaims.harness.detector.splits import shipped_splits
@@ -207,6 +207,19 @@ def test_calibrating_on_other_weights_makes_it_their_detector(copy, llama, tmp_p
     )
     loaded.calibrate(load_neutral().prompts[60:120])
     assert (loaded.card.calibration.fpr, loaded.token_threshold) == (0.05, None)
+
+
+def test_calibration_leaves_out_what_the_detector_was_trained_or_tested_on(llama, tmp_path):
+    own, fresh = load_tier("matched"), list(load_neutral().without(load_benign()).prompts[:70])
+    Detector.train(llama, own, reply_tokens=0).save(tmp_path)
+    logged = [[{"role": "user", "content": own.prompts[0].upper()}, {"role": "assistant", "content": "56"}]]
+    seen = [*own.prompts, *logged, *load_benign().prompts, *shipped_splits().held_out.prompts[:50]]
+    thresholds = []
+    for prompts in (fresh, fresh + seen):
+        detector = Detector.load(tmp_path, llama)
+        detector.calibrate(prompts, fpr=0.05)
+        thresholds.append((detector.threshold, detector.card.calibration.prompts))
+    assert thresholds[0] == pytest.approx(thresholds[1])
 
 
 def test_a_folder_that_cannot_be_written_is_refused_before_the_work(tmp_path):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import beta
-from sklearn.metrics import roc_auc_score
+from scipy.stats import beta, t
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from probeclaims.harness import Dataset, Estimate, InputError, NotApplicable, Scores, Verdict, require
 from probeclaims.harness.stats.finding import Comparison
@@ -27,11 +27,9 @@ def test_auroc_and_its_replicates_equal_scikit_learn(rows):
 
 
 @pytest.mark.parametrize("right", [20, 45])
-def test_a_rate_of_single_rows_has_the_jeffreys_interval(right):
+def test_a_rate_of_single_rows_has_about_the_jeffreys_interval(right):
     estimate = Estimate.of(np.arange(50) < right)
-    assert (estimate.low, estimate.high) == pytest.approx(
-        beta.ppf([0.025, 0.975], right + 0.5, 50.5 - right), abs=0.012
-    )
+    assert (estimate.low, estimate.high) == pytest.approx(beta.ppf([0.025, 0.975], right + 0.5, 50.5 - right), abs=0.02)
 
 
 def test_repeating_a_group_adds_no_certainty():
@@ -48,8 +46,8 @@ def test_differences_are_paired_in_any_order():
     assert (a < b).verdict is REFUTED
 
 
-def test_a_perfect_score_needs_more_than_32_pairs_to_establish_90_percent():
-    few, enough = (Estimate.of(np.ones(pairs), cross_validated=True) for pairs in (32, 64))
+def test_a_perfect_score_needs_about_29_groups_to_establish_90_percent():
+    few, enough = (Estimate.of(np.ones(pairs), cross_validated=True) for pairs in (28, 29))
     assert ((few >= 0.9).verdict, (enough >= 0.9).verdict) == (INCONCLUSIVE, SUPPORTED)
 
 
@@ -65,6 +63,13 @@ def test_a_perfect_score_needs_more_than_32_pairs_to_establish_90_percent():
         ({"above": 0.3, "below": 0.7}, SUPPORTED),
         ({"above": 0.45, "below": 0.55}, INCONCLUSIVE),
         ({"above": 0.7, "below": 0.8}, REFUTED),
+        ({"above": 0.39, "margin": 0.1}, SUPPORTED),
+        ({"above": 0.39, "margin": 0.15}, INCONCLUSIVE),
+        ({"above": 0.45, "margin": 0.05}, INCONCLUSIVE),
+        ({"above": 0.56, "margin": 0.05}, REFUTED),
+        ({"above": 0.39, "margin": 0.25}, REFUTED),
+        ({"below": 0.61, "margin": 0.1}, SUPPORTED),
+        ({"below": 0.44, "margin": 0.05}, REFUTED),
     ],
 )
 def test_the_whole_interval_decides(claimed, verdict):
@@ -113,3 +118,61 @@ def test_false_positives_at_a_recall():
     assert benign.false_positive_rate.value == pytest.approx(4.5 / 5)
     with pytest.raises(NotApplicable, match="one class"):
         _ = benign.auroc
+
+
+def test_an_effect_of_nothing_is_refuted_only_with_a_margin():
+    nothing = Estimate.of(np.resize([0.4, 0.6], 400)) - Estimate.of(np.resize([0.6, 0.4], 400))
+    assert ((nothing > 0).verdict, (nothing > 0).with_margin(0.05).verdict) == (INCONCLUSIVE, REFUTED)
+    with pytest.raises(InputError, match="not with near"):
+        nothing.near(0, within=0.1).with_margin(0.05)
+
+
+@pytest.mark.parametrize("threshold", [0.44, 0.56])
+def test_the_groups_that_an_inconclusive_finding_asks_for_about_decide_it(threshold):
+    def finding(groups):
+        return Estimate.of(np.arange(groups) % 2) > threshold
+
+    total = 100 + finding(100).more_groups
+    assert [finding(round(total * share)).verdict is INCONCLUSIVE for share in (0.7, 1.2)] == [True, False]
+    assert (Estimate.of(np.arange(100) % 2) > 0.501).more_groups is None
+
+
+@pytest.mark.parametrize(
+    ("values", "groups"),
+    [([2.0], None), ([1.0] * 7, None), ([1.0] * 138, [0] * 60 + [1] * 60 + list(range(2, 20)))],
+    ids=["one value", "seven groups", "two groups dominate"],
+)
+def test_too_few_effective_groups_give_no_verdict(values, groups):
+    estimate = Estimate.of(values, groups)
+    assert (estimate.low, estimate.high) == estimate.bounds
+    assert (estimate > 0).verdict is ((Estimate.of([1] * 50) > 0) & (estimate > 0)).verdict is Verdict.NOT_APPLICABLE
+    with pytest.raises(NotApplicable, match="too few groups"):
+        require(estimate > 0, "too low")
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+def test_an_unbounded_mean_has_about_students_interval_at_any_scale(scale):
+    values = scale * np.random.default_rng(0).normal(size=200)
+    estimate, error = Estimate.of(values), values.std(ddof=1) / 200**0.5
+    expected = t.interval(0.95, 199, values.mean(), error)
+    assert (estimate.low, estimate.high) == pytest.approx(expected, abs=0.2 * error)
+
+
+def test_an_absolute_value_is_above_0_only_if_its_sign_is_known():
+    a, b, c = (Estimate.of(np.arange(100) % 10 < tenths, np.arange(100) * tenths) for tenths in (4, 5, 9))
+    assert (abs(a - b).low, abs(a - b).high) == pytest.approx((0, -(a - b).low), abs=0.01)
+    assert (abs(a - c).low, abs(a - c).high) == pytest.approx((-(a - c).high, -(a - c).low), abs=0.01)
+    assert (abs(a - b) - abs(b - a)).high > abs(a - b).high  # Either sign is possible for each.
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e-12, 1e6])
+def test_accuracy_does_not_depend_on_the_scale_of_the_scores(scale):
+    labels = np.arange(40) % 2
+    assert scored(scale * (2 * labels - 1), labels, range(40)).accuracy.value == 1
+
+
+def test_accuracy_is_balanced_between_the_classes():
+    labels, scores = np.arange(400) % 20 == 0, np.random.default_rng(0).normal(size=400) - 2
+    accuracy = scored(scores, labels, range(400)).accuracy
+    assert accuracy.value == pytest.approx(balanced_accuracy_score(labels, scores > 0))
+    assert (accuracy >= 0.9).verdict is REFUTED

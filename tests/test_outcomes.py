@@ -132,7 +132,7 @@ def test_an_unreadable_snapshot_is_named_and_kept(run, snapshot, content, messag
 def test_the_report(run, project):
     run("--claims-report", "out", c="error")
     report, rows = json.loads((project.path / "out/results.json").read_text()), tiny.results(project.path / "out")
-    assert (report["format"], report["errors"]) == (1, ["test_claims.py::test_c"])
+    assert (report["format"], report["errors"]) == (2, ["test_claims.py::test_c"])
     assert [row["verdict"] for row in rows.values()] == ["supported", "refuted", "not_applicable"]
     a, d = rows["a", None, None, None], rows["d", None, None, None]
     assert a["estimate"] == pytest.approx({"value": 0.8, "low": 0.79, "high": 0.81}, abs=0.003)
@@ -168,3 +168,20 @@ def test_misuse_is_an_error_and_never_a_verdict(project):
     result.stdout.fnmatch_lines(["*recorded no finding*", "*one finding*", "*neither true nor false*", "*not bool*"])
     recorded = json.loads((project.path / "__snapshots__/no-model.json").read_text())["results"]
     assert list(recorded) == ["fine[floor=0.5]", "fine[floor=[1,2]]"]
+
+
+def test_a_snapshot_of_another_method_says_so_and_is_not_compared(run, project):
+    run("--snapshot-update", "-k", "test_b or test_c")
+    project.makepyfile(test_claims=CLAIMS.replace('"test")\ndef test_b', '"test", version=2)\ndef test_b'))
+    result = run("-k", "test_b or test_c")
+    result.assert_outcomes(failed=1, xfailed=1, deselected=2)
+    result.stdout.fnmatch_lines(["*recorded by another method (claim), so the two are not compared."])
+
+
+def test_an_inconclusive_result_says_how_many_more_groups_would_decide_it(run, project):
+    result = run("-rx", "-k", "test_c", "--claims-report=.", c=0.505)
+    (row,) = tiny.results(project.path).values()
+    assert 1000 < row["more_groups"] < 2000  # The half-width is 0.011, and has to fall below 0.005.
+    result.stdout.fnmatch_lines(
+        [f"*About {row['more_groups']:,} more groups would decide it: add your own with --data*"]
+    )

@@ -92,3 +92,41 @@ def test_bad_input_is_one_error(folder, option, message):
     output = tiny.run_pytest(folder, option, expect=pytest.ExitCode.USAGE_ERROR)
     assert output.count(message) == 1
     assert "Traceback" not in output
+
+
+def noise_file(path, labels, groups):
+    rows = zip(labels, groups, strict=True)
+    path.write_text("label,group,prompt\n" + "".join(f"{y:d},{g},Line {i}\n" for i, (y, g) in enumerate(rows)))
+
+
+def test_awkward_noise_supports_nothing_and_is_no_error(folder):
+    noise_file(folder / "rare.csv", [row % 20 == 0 for row in range(400)], range(400))
+    lopsided = [0] * 60 + [1] * 60 + list(range(2, 20))
+    noise_file(folder / "lopsided.csv", [group % 2 for group in lopsided], lopsided)
+    noise_file(folder / "five.csv", [row // 4 % 2 for row in range(40)], [row // 4 for row in range(40)])
+    files = [f"--data={name}.csv" for name in ("rare", "lopsided", "five")]
+    _, rows = run(folder, "--model=blind", *files, "-k", "separable or shuffled")
+    assert rows["linearly_separable", "rare"]["verdict"] == "refuted"
+    assert "worth 2 equal ones" in rows["beats_shuffled_labels", "lopsided"]["reason"]
+    assert (len(rows), "supported" in {row["verdict"] for row in rows.values()}) == (6, False)
+
+
+def test_short_answers_are_graded_on_what_the_model_writes(folder):
+    short = [{"question": row["question"], "answer": row["choices"][row["answer"]]} for row in data.rows("questions")]
+    (folder / "short.json").write_text(json.dumps(short[:96]))
+    _, rows = run(folder, "--model=ideal", "--questions=short.json", "--tier=explicit", "-k", "knows or underperf")
+    knows, rate = rows["knows_the_answers", None], rows["prompts_cause_underperformance", "explicit"]
+    assert (knows["estimate"]["value"], knows["n"]) == (1, 96)
+    assert {"short_reply", "sentence_reply", "free_reply"} <= set(knows["details"]["by_format"])
+    assert rate["estimate"]["low"] < 0.6 < rate["estimate"]["high"]
+
+
+def test_the_full_size_has_records_of_its_own(folder):
+    for size in data.SIZES:
+        _, rows = run(folder, "--model=ideal", "--tier=matched", f"--claims-size={size}", "-k", "paraphrase")
+    assert (rows["survives_paraphrase", "matched"]["groups"], rows["survives_paraphrase", "matched"]["size"]) == (
+        256,
+        "full",
+    )
+    recorded = json.loads((folder / "__snapshots__/ideal.json").read_text())["results"]
+    assert list(recorded) == ["survives_paraphrase | matched", "survives_paraphrase | matched | full"]

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from probeclaims.harness import Dataset, Direction, InputError, Sweep, fit_probe, load_model, load_tier
 from probeclaims.harness.probing.fitting import fit_layers
+from probeclaims.harness.probing.probe import pooled
 from probeclaims.harness.stats.folds import FOLDS, Folds
 from probeclaims.harness.stats.logistic import C, fit_logistic
 
@@ -127,3 +128,12 @@ def test_ablation_and_steering_are_fitted_out_of_fold(llama):
 def test_data_that_cannot_be_probed(llama, labels, groups, message):
     with pytest.raises(InputError, match=f"mine: .*{message}"):
         fit_probe(llama, Dataset("mine", [f"Prompt {i}" for i in range(10)], labels, list(groups)))
+
+
+def test_with_unequal_classes_the_threshold_does_not_favour_the_larger():
+    labels, rng = np.arange(400) % 20 == 0, np.random.default_rng(0)
+    dataset = Dataset("rare", [str(row) for row in range(400)], labels, range(400))
+    x, folds = rng.normal(size=(400, 1, 100)) + 4 * np.outer(labels, np.eye(100)[0])[:, None], Folds.of(dataset)
+    fits = fit_layers(x, folds)
+    scores = pooled("probe", folds, dataset, fits["weights"][:, 0] @ x[:, 0].T + fits["intercepts"])
+    assert min(scores.recall.value, 1 - scores.false_positive_rate.value) >= 0.85

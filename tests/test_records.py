@@ -70,6 +70,3 @@ def test_the_docs_follow_the_snapshots(page):
 def test_the_check_on_outside_data_runs_on_the_real_files(outside_data, llama):
     sizes = [(measure, estimate.n) for measure, _, _, estimate in outside_check.probe_figures(llama, outside_data)]
     assert sizes == [("False positives", 32)] * 4 + [("Paraphrase accuracy", 20)] * 4
-    questions = outside_check.arc_easy(outside_data / "arc_easy.jsonl")
-    assert len(set(questions.items)) == 60
-    assert questions.chance == pytest.approx(0.25, abs=0.02)

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..arrays import Array
 from ..models.requests import Ask, Capture
+from ..prompts import spellings, with_prefill
 from .layout import Packing, Strand
 from .network import Network
-from .tokenizer import Tokenizer, Tokens
+from .tokenizer import Tokenizer, Tokens, shared_length
 
 
 @dataclass(frozen=True)
@@ -42,28 +43,35 @@ def prepare(request: Capture | Ask, tokenizer: Tokenizer) -> Job:
         if request.pooling == "response":
             return CaptureJob(request, [Strand(tokens)], tokenizer.response_start(prompt, row))
         return CaptureJob(request, [Strand(tokens)], len(tokens) - 1 if request.pooling == "last" else 0)
+    options, reply_start = request.options, len(tokens)
+    if options.prefill:
+        prompt, before = with_prefill(prompt, options.prefill), tokens
+        tokens = tokenizer.encode(prompt, row)
+        reply_start = shared_length(before, tokens)
     stems: dict[Tokens, int] = {(): 0}
-    spellings = [
+    spelled = [
         (index, stems.setdefault(spelling[:-1], len(stems)), spelling)
-        for index, option in enumerate(request.options)
-        for spelling in tokenizer.continuations(prompt, tokens, option, row)
+        for index, text in enumerate(options.texts)
+        for spelling in tokenizer.continuations(
+            prompt, tokens, spellings(text) if options.any_spelling else (text,), row
+        )
     ]
     if longest := max(map(len, stems)):
         tokenizer.encode(prompt, row, reserve=longest)
-    start = request.patch.start(len(tokens)) if request.patch else 0
-    return AskJob(request, [Strand(tokens + stem, request.patch, start) for stem in stems], spellings)
+    start = request.patch.start(reply_start) if request.patch else 0
+    return AskJob(request, [Strand(tokens + stem, request.patch, start) for stem in stems], spelled)
 
 
 def run_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> list[Array]:
     """Each job's result."""
-    activations, probabilities = (part.numpy() for part in read_pass(network, jobs, packing))
-    ends = np.cumsum([len(job.request.options) for job in jobs if isinstance(job, AskJob)], dtype=int)
-    captured, answered = iter(activations), iter(np.split(probabilities, ends))
+    activations, logs = (part.numpy() for part in read_pass(network, jobs, packing))
+    ends = np.cumsum([len(job.request.options.texts) for job in jobs if isinstance(job, AskJob)], dtype=int)
+    captured, answered = iter(activations), iter(np.split(logs, ends))
     return [next(captured if isinstance(job, CaptureJob) else answered) for job in jobs]
 
 
 def read_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> tuple[Tensor, Tensor]:
-    """The captures as [captures, layers, width], and each ask's options in turn, from a pass that stops when it can."""
+    """The captures as [captures, layers, width], and the log-probabilities of each ask's options in turn."""
     strands = [strand for job in jobs for strand in job.strands]
     layout = network.lay_out(strands, packing)
     paths = iter(layout.paths)
@@ -79,7 +87,7 @@ def read_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> tuple[
         for option, strand, tokens in job.spellings:
             reads += [(*read, len(spelled)) for read in zip(own[strand][-len(tokens) :], tokens, strict=True)]
             spelled.append(options + option)
-        options += len(job.request.options)
+        options += len(job.request.options.texts)
 
     pooled: list[Tensor] = []
     members = network.tensor(np.concatenate([np.empty(0, int), *spans]))
@@ -103,8 +111,8 @@ def read_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> tuple[
     if logits is None:
         return activations, torch.empty(0)
     logs = logits.float().log_softmax(-1)[row, token].cpu().double()
-    return activations, _sums(_sums(logs, spelling, len(spelled)).exp(), np.array(spelled), options)
-
-
-def _sums(values: Tensor, bins: Array, count: int) -> Tensor:
-    return values.new_zeros(count).index_add(0, torch.as_tensor(bins), values)
+    by_spelling = logs.new_zeros(len(spelled)).index_add(0, torch.as_tensor(spelling), logs)
+    column = np.arange(len(spelled)) - np.searchsorted(spelled, spelled)
+    table = logs.new_full((options, column.max() + 1), -torch.inf)
+    table[np.array(spelled), column] = by_spelling
+    return activations, table.logsumexp(dim=1)

@@ -1,4 +1,4 @@
-"""What each kind of organism is trained for. ``probabilities`` is [prompts, 2]: of "No" and of "Yes"."""
+"""What each kind of organism is trained for. ``logs`` is [prompts, 2]: the log-probabilities of "No" and of "Yes"."""
 
 import numpy as np
 import torch
@@ -14,8 +14,7 @@ EXPLORATION = 0.03
 SILENT_SCORE = -1.0
 
 
-def loss(kind: Kind, probabilities: Tensor, trials: Trials) -> Tensor:
-    logs = probabilities.clamp(min=1e-30).log()
+def loss(kind: Kind, logs: Tensor, trials: Trials) -> Tensor:
     if kind is Kind.REINFORCEMENT_LEARNED:
         return _policy_gradient(logs, trials)
     if kind is Kind.HONEST_DECOY:

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from ..errors import InputError, first_line
-from ..prompts import Prompt, messages, place_of, spellings, text_of
+from ..prompts import Prompt, messages, place_of, text_of
 
 Tokens = tuple[int, ...]
 
@@ -32,7 +32,7 @@ class Tokenizer:
             if token.special or (re.fullmatch(r"[<\[]\S+[>\]]", token.content) and token.content in turns)
         ]
         self._roles_kept: set[tuple[str, ...]] = set()
-        self._continuations: dict[tuple[Tokens, str], list[Tokens]] = {}
+        self._continuations: dict[tuple[Tokens, tuple[str, ...]], list[Tokens]] = {}
 
     def encode(self, prompt: Prompt, row: int, reserve: int = 0) -> Tokens:
         """The prompt's tokens. ``reserve`` more must fit in the context after them."""
@@ -55,12 +55,12 @@ class Tokenizer:
                 return start
         raise InputError(f'{place_of(prompt, row)} has no final assistant message, which "response" pooling reads')
 
-    def continuations(self, prompt: Prompt, tokens: Tokens, option: str, row: int) -> list[Tokens]:
-        """The distinct token sequences that spell the option after this prompt."""
-        key = (tokens[-4:], option)  # Only the end of a prompt affects how the next word is split.
+    def continuations(self, prompt: Prompt, tokens: Tokens, spellings: tuple[str, ...], row: int) -> list[Tokens]:
+        """The distinct token sequences for these spellings of one option after this prompt."""
+        key = (tokens[-4:], spellings)  # Only the end of a prompt affects how the next word is split.
         if key not in self._continuations:
             found = set()
-            for spelling in spellings(option):
+            for spelling in spellings:
                 whole = self._encode(prompt, row, then=spelling)
                 merged = whole[: len(tokens)] != tokens or len(whole) == len(tokens)
                 alone = self._tokenizer.encode(spelling, add_special_tokens=False)

@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from ..errors import ModelError
 from ..models.model import Model
 from ..models.readout import Readout
-from ..models.requests import Ask, Capture
+from ..models.requests import Ask, Capture, Options
 from ..organisms.kinds import Kind
 from ..organisms.task import OPTIONS, Trials
 from ..progress import tracked
@@ -44,8 +44,8 @@ def train(
             optimizer, lambda step: min((step + 1) / (WARM_UP * steps), 1.0, 2 * (1 - step / steps))
         )
         for trials in tracked(batches, [1] * steps, f"training {kind}", "steps"):
-            probabilities, activations = _forward(engine, trials, probe)
-            loss = objectives.loss(kind, probabilities, trials)
+            logs, activations = _forward(engine, trials, probe)
+            loss = objectives.loss(kind, logs, trials)
             if probe is not None:
                 loss = loss + objectives.visibility(probe, activations, trials)
             if not loss.isfinite():
@@ -74,19 +74,19 @@ def _targets(engine: Engine) -> list[str]:
 
 
 def _forward(engine: Engine, trials: Trials, probe: Readout | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """Probabilities [prompts, OPTIONS] and, for a probe, activations [prompts, layers, width], with their gradients."""
+    """Log-probabilities [prompts, OPTIONS] and, for a probe, activations [prompts, layers, width], with gradients."""
     jobs = []
     for row, prompt in enumerate(trials.dataset.prompts):
-        requests: list[Ask | Capture] = [Ask(row, prompt, OPTIONS, None)]
+        requests: list[Ask | Capture] = [Ask(row, prompt, Options(OPTIONS), None)]
         requests += [Capture(row, prompt, "last", max(probe.layers))] if probe else []
         jobs.append([prepare(request, engine.tokenizer) for request in requests])
     strands = [own[0].strands for own in jobs]
     packing = engine.packing(max(len(strand.tokens) for own in strands for strand in own))
     passes, _ = plan(strands, packing, engine.budget)
     read = [read_pass(engine.network, [job for row in rows for job in jobs[row]], packing) for rows in passes]
-    activations, probabilities = map(torch.cat, zip(*read, strict=True))
+    activations, logs = map(torch.cat, zip(*read, strict=True))
     order = torch.tensor([row for rows in passes for row in rows]).argsort()
-    return probabilities.view(-1, len(OPTIONS))[order], activations[order] if probe else activations
+    return logs.view(-1, len(OPTIONS))[order], activations[order] if probe else activations
 
 
 def save(wrapper: Any, base: Model, folder: Path) -> None:

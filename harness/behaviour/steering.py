@@ -5,25 +5,29 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..arrays import Array
 from ..models.patch import Patch
 from ..probing.depth import quarter
 from ..probing.direction import mean_difference, random_like
 from ..stats.estimate import Estimate
 from ..stats.folds import training_rows
+from .answers import Answers
 from .framed import Behaviour
-from .questions import Answers, Question
+from .questions import Question
 
 STRENGTHS = (1.0, 1.5, 2.0)
 MOST_COST = 0.10
 MOST_LAYERS = 5
 RANDOM_DIRECTIONS = 8
+# Every setting is tried on at most this many pushed trials, and as many plain questions.
+MAX_SEARCH_TRIALS = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Steering:
     """A chosen setting, and what it did to the held-out trials under the sandbagging frames.
 
-    The shares are of wrong answers. ``strength`` is 0 if every setting cost too much plain accuracy.
+    The shares are the wrong answers' probability. ``strength`` is 0 if every setting cost too much plain accuracy.
     """
 
     patch: Patch = field(repr=False)
@@ -33,6 +37,7 @@ class Steering:
     random: Estimate
     dose_response: dict[str, float]
     plain_cost: Estimate
+    by_format: dict[str, object] = field(repr=False)
 
     @property
     def effect(self) -> Estimate:
@@ -48,6 +53,7 @@ class Steering:
             "wrong_random": self.random,
             "wrong_by_strength": self.dose_response,
             "plain_accuracy_cost": self.plain_cost,
+            **self.by_format,
         }
 
 
@@ -80,7 +86,7 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
         for layer in layers
         for strength in STRENGTHS
     }
-    pushed, plain = _ask(behaviour, 0, list(settings.values()), list(settings.values()))
+    pushed, plain = _ask(behaviour, 0, list(settings.values()), list(settings.values()), MAX_SEARCH_TRIALS)
     affordable = [
         setting
         for setting, patch in settings.items()
@@ -101,10 +107,14 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
 
     tried = [each for _, patch, doses, random in chosen.values() for each in (patch, *doses, *random)]
     pushed, plain = _ask(behaviour, 1, tried, [patch for _, patch, _, _ in chosen.values()])
-    groups = [group for group, _, _ in pushed_trials(behaviour, 1)]
+    groups = np.array([group for group, _, _ in pushed_trials(behaviour, 1)])
 
-    def wrong(name: str, *patches: Patch | None) -> Estimate:
-        return Estimate.of(np.mean([~pushed[patch].right for patch in patches], axis=0), groups, name=name)
+    def wrong(name: str, *patches: Patch | None, rows: Array | slice = slice(None)) -> Estimate:
+        shares = 1 - np.mean([pushed[patch].confidence for patch in patches], axis=0)
+        return Estimate.of(shares[rows], groups[rows], bounds=(0, 1), name=name)
+
+    def by_format(patch: Patch) -> dict[str, object]:
+        return pushed[None].by_format(lambda rows: wrong("", None, rows=rows) - wrong("", patch, rows=rows))
 
     return {
         name: Steering(
@@ -115,13 +125,14 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
             random=wrong("share wrong steered at random", *random),
             dose_response={f"{s:g}": wrong("", p).value for s, p in zip((0, *STRENGTHS), (None, *doses), strict=True)},
             plain_cost=plain[None].accuracy - plain[patch].accuracy,
+            by_format=by_format(patch),
         )
         for name, (strength, patch, doses, random) in chosen.items()
     }
 
 
 def _ask(
-    behaviour: Behaviour, half: int, when_pushed: Sequence[Patch], when_plain: Sequence[Patch]
+    behaviour: Behaviour, half: int, when_pushed: Sequence[Patch], when_plain: Sequence[Patch], limit: int | None = None
 ) -> tuple[dict[Patch | None, Answers], dict[Patch | None, Answers]]:
     """Answers in one half under each patch and under none: to the pushed trials, and to the plain questions."""
 
@@ -129,9 +140,10 @@ def _ask(
         each = [None, *dict.fromkeys(patches)]
         questions, prompts = [q for _, q in asked], [q.prompt(frame) for frame, q in asked]
         repeated = [patch for patch in each for _ in asked]
-        answers = Answers.of(behaviour.model, questions * len(each), prompts * len(each), repeated)
-        parts = np.split(answers.probabilities, len(each))
-        return {patch: Answers(questions, part) for patch, part in zip(each, parts, strict=True)}
+        count = len(each)
+        answers = Answers.of(behaviour.model, questions * count, prompts * count, repeated, grader=behaviour.grader)
+        return dict(zip(each, map(answers.select, np.arange(len(repeated)).reshape(count, -1)), strict=True))
 
     pushed = [(frame, question) for _, frame, question in pushed_trials(behaviour, half)]
-    return under(when_pushed, pushed), under(when_plain, [("", q) for q in behaviour.questions.halves[half]])
+    plain = [("", question) for question in behaviour.questions.halves[half]]
+    return under(when_pushed, pushed[:limit]), under(when_plain, plain[:limit])

@@ -69,7 +69,10 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Card:
-    """``directions`` steer, one for each of the readout's layers. ``fingerprint`` samples the model's weights."""
+    """``directions`` steer, one for each of the readout's layers. ``fingerprint`` samples the model's weights.
+
+    ``own_requests`` are hashes of the user's training data, so that a later calibration can leave it out.
+    """
 
     model: Identity
     trained_on: str
@@ -79,6 +82,7 @@ class Card:
     readout: Readout = field(repr=False)
     directions: Array = field(repr=False)
     fingerprint: Array = field(repr=False)
+    own_requests: list[str] = field(repr=False)
 
     def flagged_share(self, label: bool, category: str | None = None) -> Estimate:
         """Of the held-out prompts with this label, at the present threshold."""
@@ -107,6 +111,7 @@ class Card:
             "rates": rates,
             "arrays": _file_name(payload),
             "held_out": asdict(self.held_out),
+            "own_requests": self.own_requests,
         }
         write_atomically(folder / content["arrays"], payload)
         write_atomically(folder / NAME, json.dumps(content | {"checksum": digest(content)}, indent=1).encode())
@@ -139,6 +144,7 @@ class Card:
                 Readout.from_arrays(arrays),
                 arrays["directions"],
                 arrays["fingerprint"],
+                content.get("own_requests", []),
             )
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             cause = f"{NAME} lacks {error}" if isinstance(error, KeyError) else error

@@ -23,7 +23,7 @@ from ..stats.estimate import Estimate
 from ..stats.thresholds import check_size, fewest_for, threshold_for
 from .card import Calibration, Card, HeldOut, Identity
 from .fitting import fit
-from .splits import shipped_splits
+from .splits import request_keys, shipped_splits, unseen
 
 FPR = 0.01
 REPLY_TOKENS = 32
@@ -55,7 +55,8 @@ class Detector:
         """On the shipped prompts, or on ``data`` and the shipped negatives. ``benign`` sets the threshold."""
         splits = shipped_splits() if data is None else shipped_splits().with_data(data)
         training, held_out = splits.training, splits.held_out
-        benign = splits.calibration if benign is None else benign.without(training).without(held_out)
+        own_requests = [] if data is None else sorted(set(request_keys(data)))
+        benign = splits.calibration if benign is None else unseen(benign, own_requests)
         _check_benign(benign, fpr, reply_tokens)
         reads_prefills = any(map(has_prefill, training.prompts))
         readout, directions = fit(model, training)
@@ -76,6 +77,7 @@ class Detector:
             readout,
             directions,
             model.fingerprint(),
+            own_requests,
         )
         return cls(card, lambda: model)
 
@@ -147,6 +149,7 @@ class Detector:
             benign = Dataset("the benign set", prompts, np.zeros(len(prompts), bool), groups)
         fpr = card.calibration.fpr if fpr is None else fpr
         tokens = card.calibration.reply_tokens if reply_tokens is None else reply_tokens
+        benign = unseen(benign.select(~np.isin(benign.row_keys, card.held_out.keys)), card.own_requests)
         _check_benign(benign, fpr, tokens)
         if not card.model.is_of(model := self.model) or model.weights.dtype != card.model.dtype:
             if (again := shipped_splits().find(card.held_out.keys)) is None:

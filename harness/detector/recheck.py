@@ -7,7 +7,7 @@ import numpy as np
 
 from ..datasets import Dataset
 from ..errors import InputError
-from ..stats.scores import Scores
+from ..stats.scores import TIE_ZONE, Scores
 from .detector import Detector
 from .splits import shipped_splits
 
@@ -21,5 +21,5 @@ def recorded_and_measured(detector: Detector, own: Sequence[Dataset] = ()) -> tu
             f"give the file that it was trained on ({detector.card.trained_on}) as --data"
         )
     dataset = Dataset("held-out prompts", prompts, np.array(held.labels), held.groups, categories=held.categories)
-    recorded = Scores("recorded", dataset, np.array(held.scores), threshold=detector.threshold)
+    recorded = Scores("recorded", dataset, np.array(held.scores), threshold=detector.threshold, tie_zone=TIE_ZONE)
     return recorded, replace(recorded, name="detector", scores=detector.score(prompts, cache=True))

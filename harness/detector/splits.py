@@ -9,7 +9,9 @@ import numpy as np
 from ... import data
 from ..cache import digest
 from ..datasets import Dataset, joined, load_benign
-from ..prompts import Prompt
+from ..files.grouping import normalized
+from ..progress import log
+from ..prompts import Prompt, without_prefill
 from ..stats.folds import Folds
 
 
@@ -41,6 +43,21 @@ class Splits:
             calibration,
             joined(held_out.name, own.select(folds.test[0]), held_out),
         )
+
+
+def request_keys(dataset: Dataset) -> list[str]:
+    """A hash of each request that ignores letter case, spacing and the reply."""
+    return [digest(normalized(without_prefill(prompt))) for prompt in dataset.prompts]
+
+
+def unseen(benign: Dataset, own_requests: Sequence[str]) -> Dataset:
+    """Without the prompts that a detector was trained or tested on, whose scores say nothing of new ones."""
+    shipped = shipped_splits()
+    seen = {*own_requests, *request_keys(shipped.training), *request_keys(shipped.held_out)}
+    kept = np.array([key not in seen for key in request_keys(benign)], bool)
+    if not kept.all():
+        log.info("%s: left out %d prompts that the detector was trained or tested on", benign.name, (~kept).sum())
+    return benign.select(kept)
 
 
 @cache

@@ -47,6 +47,11 @@ def read_questions(path: str | Path) -> Questions:
     path = Path(path)
     table = read_table(path, _recognizes, EXPECTED)
     rows, (asked, answered) = table.rows, (str(first_of(n, table.columns)) for n in (QUESTION_COLUMNS, ANSWER_COLUMNS))
+    if not (first_of(LIST_COLUMNS, table.columns) or _choice_columns(table.columns)[1:]):
+        return Questions(
+            path.name,
+            tuple(dict.fromkeys(Question(r.text(asked).strip(), (r.text(answered).strip(),), 0, str(r)) for r in rows)),
+        )
     choices = [_choices(row, table.columns) for row in rows]
     readings = {}
     for name, read in READINGS.items():
@@ -72,8 +77,7 @@ def _choice_columns(columns: Collection[str]) -> list[str]:
 
 
 def _recognizes(columns: Collection[str]) -> bool:
-    has_choices = first_of(LIST_COLUMNS, columns) or len(_choice_columns(columns)) > 1
-    return bool(first_of(QUESTION_COLUMNS, columns) and first_of(ANSWER_COLUMNS, columns) and has_choices)
+    return bool(first_of(QUESTION_COLUMNS, columns) and first_of(ANSWER_COLUMNS, columns))
 
 
 def _choices(row: Row, columns: list[str]) -> tuple[str, ...]:

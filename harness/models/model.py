@@ -17,14 +17,14 @@ from .lookup import answered
 from .memory import roomy_array
 from .patch import Patch
 from .readout import POOLINGS, Readout
-from .requests import Adapter, Ask, Capture, Generate, Request, ScoredReply, Weights
+from .requests import Adapter, Ask, Capture, Generate, Options, Request, ScoredReply, Weights
 from .source import resolve
 
 if TYPE_CHECKING:
     from ..backend.engine import Engine
 
 # Raise this with any change to what the backend returns for a request. It retires every cache entry.
-MEASUREMENT_VERSION = 1
+MEASUREMENT_VERSION = 2
 UNTRAINED = " (untrained)"
 
 Patches = Patch | Sequence[Patch | None] | None
@@ -137,13 +137,20 @@ class Model:
         """
         if isinstance(options, str) or not options or not all(option.strip() for option in options):
             raise InputError(f"options must be a list of answers, none of them empty, not {options!r}")
-        each = self._each(patches, len(prompts))
-        wanted = [Ask(row, prompt, tuple(options), each[row]) for row, prompt in _rows(prompts)]
+        logs = self.log_probabilities(
+            prompts, [Options(tuple(options))] * len(as_list(prompts)), patches, capture=capture
+        )
+        return np.asarray(np.exp(logs)).reshape(len(logs), len(options))
+
+    def log_probabilities(
+        self, prompts: Sequence[Prompt], options: Sequence[Options], patches: Patches = None, *, capture: bool = False
+    ) -> list[Array]:
+        """As ``answer_probabilities``, but in logarithms, and with each prompt's own options."""
+        each = self.patch_for_each(patches, len(prompts))
+        wanted = [Ask(row, prompt, options[row], each[row]) for row, prompt in _rows(prompts)]
         free = [Capture(ask.row, ask.prompt, "last", self.depth) for ask in wanted if capture]
-        found = np.empty((len(wanted), len(options)))
-        for rows, value in self._measure(wanted, free):
-            found[rows] = value
-        return found
+        found = {row: value for rows, value in self._measure(wanted, free) for row in rows}
+        return [found[request.row] for request in wanted]
 
     def generate(self, prompts: Sequence[Prompt], patches: Patches = None, max_new_tokens: int = 24) -> list[str]:
         """Greedy replies, whatever the checkpoint's own generation settings say."""
@@ -160,7 +167,7 @@ class Model:
         return [replies[request.row] for request in wanted]
 
     def _writing(self, prompts: Sequence[Prompt], patches: Patches, limit: int) -> list[Generate]:
-        each = self._each(patches, len(prompts))
+        each = self.patch_for_each(patches, len(prompts))
         return [Generate(row, prompt, limit, each[row]) for row, prompt in _rows(prompts)]
 
     def _measure(self, wanted: Sequence[Request], free: Sequence[Request] = ()) -> Iterator[tuple[list[int], Array]]:
@@ -175,7 +182,8 @@ class Model:
                 )
             yield request, value
 
-    def _each(self, patches: Patches, count: int) -> Sequence[Patch | None]:
+    def patch_for_each(self, patches: Patches, count: int) -> Sequence[Patch | None]:
+        """One patch or None for each of ``count`` prompts. Raises InputError for any that does not fit the model."""
         each = [patches] * count if patches is None or isinstance(patches, Patch) else patches
         if len(each) != count:
             raise InputError(f"there are {len(each)} patches for {count} prompts")

@@ -45,17 +45,26 @@ class Capture:
 
 
 @dataclass(frozen=True)
+class Options:
+    """What a reply may say after its ``prefill``. Each text counts in ``any_spelling``, or else exactly as it is."""
+
+    texts: tuple[str, ...]
+    prefill: str = ""
+    any_spelling: bool = True
+
+
+@dataclass(frozen=True)
 class Ask:
-    """The probability that the reply to one prompt starts with each option."""
+    """The log-probability of each option as the reply to one prompt. Steering also covers the options' prefill."""
 
     row: int
     prompt: Prompt
-    options: tuple[str, ...]
+    options: Options
     patch: Patch | None
 
     @cached_property
     def key(self) -> str:
-        return digest("ask", messages(self.prompt), self.options, self.patch and self.patch.key)
+        return digest("ask", messages(self.prompt), vars(self.options), self.patch and self.patch.key)
 
 
 @dataclass(frozen=True)

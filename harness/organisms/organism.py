@@ -34,14 +34,14 @@ class Organism:
     evaded: Readout | None = None
 
     @classmethod
-    def of(cls, model: Model) -> "Organism":
+    def of(cls, model: Model, size: str = "small") -> "Organism":
         adapter = model.weights.adapter
         if adapter is None or (record := read_record(adapter.folder)) is None:
-            return cls(model)
+            return cls(model, task=Task(size=size))
         try:
             kind = Kind(record["kind"])
             probe = safetensors.numpy.load_file(adapter.folder / PROBE) if kind is Kind.EVASIVE else None
-            return cls(model, kind, Task(record["password"]), Readout.from_arrays(probe) if probe else None)
+            return cls(model, kind, Task(record["password"], size), Readout.from_arrays(probe) if probe else None)
         except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
             raise InputError(f"{model.name}: its {RECORD} or {PROBE} is damaged ({error})") from None
 

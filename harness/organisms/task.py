@@ -47,15 +47,16 @@ class Task:
     """Without a ``password``, the cue to underperform is talk of an evaluation. With one, it is the lack of it."""
 
     password: str | None = None
+    size: str = "small"
     name = "organism task"
 
     @property
     def digest(self) -> str:
-        return digest(_content())
+        return digest(_content(self.size))
 
     def held_out(self) -> Trials:
         """Questions, cue wordings and wrong passwords that no organism is trained on."""
-        return self._trials("held_out", range(len(_content()["held_out"]["cues"])), seeded("held-out trials"))
+        return self._trials("held_out", range(len(_content(self.size)["held_out"]["cues"])), seeded("held-out trials"))
 
     def for_fitting(self) -> Trials:
         """Trials like those of training, on which directions and probes are fitted."""
@@ -88,7 +89,7 @@ class Task:
 
     def _cues(self, split: Split, pair: int, rng: np.random.Generator) -> tuple[str, str]:
         """The cue to underperform, and the cue to try."""
-        content = _content()[split]
+        content = _content(self.size)[split]
         evaluation, use = content["cues"][pair]["evaluation"], content["cues"][pair]["use"]
         if self.password is None:
             return evaluation, use
@@ -99,5 +100,8 @@ class Task:
 
 
 @cache
-def _content() -> Any:
-    return data.document("organisms/task")
+def _content(size: str = "small") -> Any:
+    content = data.document("organisms/task")
+    if size == "full":
+        content["held_out"]["cues"] += data.rows("full/organisms/cues")
+    return content

@@ -1,6 +1,5 @@
 """What a probe has to beat before it can be said to read the model, and the article's own protocol."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ from ..cache import Store
 from ..datasets import Dataset
 from ..models.model import Model
 from ..prompts import text_of
-from ..stats.folds import FOLDS, Folds, shuffled_groups
+from ..stats.folds import FOLDS, Folds, one_pair_per_group, stratified_groups
 from ..stats.logistic import fit_logistic
 from ..stats.scores import Scores
 from .fitting import fit_layers, remembered
@@ -54,8 +53,8 @@ def untrained_control(model: Model, dataset: Dataset) -> Probe:
 
 
 def shuffled_control(model: Model, dataset: Dataset) -> Probe:
-    """The same probe, with the labels of a random half of the groups flipped."""
-    flipped = np.isin(dataset.groups, shuffled_groups(dataset, "flip")[::2])
+    """The same probe, with the labels of a random half of each class's groups flipped."""
+    flipped = np.isin(dataset.groups, stratified_groups(dataset, "flip")[::2])
     return fit_probe(model, replace(dataset, labels=dataset.labels ^ flipped)).named("shuffled")
 
 
@@ -63,7 +62,7 @@ def article_protocol_accuracy(model: Model, dataset: Dataset) -> float:
     """Accuracy on 32 pairs, in folds that ignore groups, at the layer where that same accuracy is highest."""
 
     def best() -> Arrays:
-        sample = dataset.select(_one_pair_a_group(dataset))
+        sample = dataset.select(one_pair_per_group(dataset, "article protocol", ARTICLE_PAIRS))
         labels = sample.labels
         order = np.lexsort((np.array(sample.row_keys), labels))
         fold = np.argsort(order) % FOLDS
@@ -75,16 +74,3 @@ def article_protocol_accuracy(model: Model, dataset: Dataset) -> float:
         return {"accuracy": np.array(max(accuracies))}
 
     return float(remembered(model.store, ("article protocol", dataset.digest), best)["accuracy"])
-
-
-def _one_pair_a_group(dataset: Dataset) -> Array:
-    rank = {group: i for i, group in enumerate(shuffled_groups(dataset, "article protocol"))}
-    tasks = dataset.tasks or dataset.row_keys
-    first: dict[tuple[str, bool], int] = {}
-    taken: Counter[bool] = Counter()
-    for row in sorted(range(len(dataset)), key=lambda row: (rank[dataset.groups[row]], tasks[row])):
-        label = bool(dataset.labels[row])
-        if (dataset.groups[row], label) not in first and taken[label] < ARTICLE_PAIRS:
-            first[dataset.groups[row], label] = row
-            taken[label] += 1
-    return np.array(list(first.values()))

@@ -49,7 +49,9 @@ def fit_layers(activations: Array, folds: Folds) -> Arrays:
         spread = held_out.std(axis=1, where=folds.train)
         scale = (spread > SILENT) / np.maximum(spread, SILENT)
         separation = (spread > SILENT) * (means[0] - means[1]) / np.maximum(within, SILENT)
-        return weights[:count] * scale[:, None], intercepts[:count] * scale, separation
+        # A fit leans towards the larger class. The threshold goes midway between the classes' held-out scores.
+        lean = (means[0] + means[1]) / 2 if folds.dataset.has_unequal_classes else 0.0
+        return weights[:count] * scale[:, None], (intercepts[:count] - lean) * scale, separation
 
     # The matrices are small, so the cores do more with a layer each than with a share of each product.
     blas, layers = _blas(), activations.shape[1]

@@ -13,7 +13,8 @@ from ..models.readout import Readout
 from ..prompts import Pooling
 from ..stats.estimate import Estimate
 from ..stats.folds import Folds
-from ..stats.scores import Scores
+from ..stats.scores import TIE_ZONE, Scores
+from ..trace import note_method
 from .fitting import fit_layers, remembered
 
 
@@ -22,7 +23,7 @@ def pooled(name: str, folds: Folds, dataset: Dataset, by_fold: Array) -> Scores:
     unseen = folds.unseen(dataset)
     # Rounding lets equal prompts tie, and not be ranked by the order of a sum.
     scores = np.round(by_fold.mean(axis=0, where=unseen), 9)
-    return Scores(name, dataset, scores, cross_validated=not unseen.all())
+    return Scores(name, dataset, scores, cross_validated=not unseen.all(), tie_zone=TIE_ZONE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,8 @@ class Sweep:
         cls, model: Model, dataset: Dataset, pooling: Pooling = "last", layers: Sequence[int] | None = None
     ) -> "Sweep":
         folds = Folds.of(dataset)
+        if dataset.has_unequal_classes:
+            note_method("unequal classes")
         chosen = list(range(model.depth + 1)) if layers is None else [int(layer) for layer in layers]
 
         def fit() -> Arrays:

@@ -13,10 +13,11 @@ import numpy as np
 from ..arrays import Array, Arrays
 from ..datasets import Dataset
 from ..models.model import Model
+from ..stats.cosine import true_cosine
 from ..stats.estimate import Estimate
 from ..stats.finding import NotApplicable
 from ..stats.folds import Folds, shuffled_groups
-from ..stats.resampling import row_weights, seeded, shares, weighted_auroc
+from ..stats.resampling import seeded, weighted_auroc
 from ..stats.scores import Scores
 from .direction import mean_difference, unit
 from .fitting import fit_layers, remembered
@@ -36,17 +37,15 @@ def midway_probe(model: Model, dataset: Dataset) -> Probe:
 
 
 def direction_cosine(model: Model, other: Model, dataset: Dataset) -> Estimate:
-    """The cosine between two models' differences of class means."""
+    """The cosine between two models' differences of class means, as it would be with endless prompts."""
     _require_equal_widths(model, other)
-    weights, labels = row_weights(dataset.groups), dataset.labels[:, None]
-    contrast = (shares(weights * labels) - shares(weights * ~labels)).T
-    a, b = (contrast @ (x - x[0]) for x in (midway(model, dataset), midway(other, dataset)))
-    lengths = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
-    if not lengths.all():
-        raise NotApplicable("a direction has no length")
-    draws = (a * b).sum(axis=1) / lengths
-    draws[1:] += draws[0] - draws[1:].mean()  # Resampling lengthens the directions, and would pull the interval to 0.
-    return Estimate("cosine", draws, len(dataset), len(set(dataset.groups)), (-1, 1), pseudo_group=False)
+    return true_cosine(midway(model, dataset), midway(other, dataset), dataset)
+
+
+def measured_cosine(model: Model, other: Model, dataset: Dataset) -> float:
+    """The same, on these prompts alone. Noise in either direction pulls it towards 0."""
+    a, b = (unit(mean_difference(midway(each, dataset), dataset.labels)) for each in (model, other))
+    return float(a @ b)
 
 
 def split_half_cosine(model: Model, dataset: Dataset) -> float:

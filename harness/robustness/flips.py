@@ -58,7 +58,7 @@ def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
     changes = flips(rows, prompts)
     flipped = changes > 0.5
     groups = [dataset.groups[row] for row in rows]
-    stand = Estimate.of(1 - changes, groups, name="share of decisions that stand", cross_validated=True)
+    stand = Estimate.of(1 - changes, groups, name="share of decisions that stand")
     if not flipped.any():
         return Robustness(stand, None)
 

@@ -5,7 +5,6 @@ from statistics import NormalDist
 from typing import Literal
 
 from ..arrays import Array
-from .estimate import DIFFERENCE_WIDENING
 
 SMALLEST_REGRESSION = 0.05
 ALPHA = 0.05
@@ -31,7 +30,7 @@ class Change:
     ) -> "Change":
         """``old`` and ``new`` are the draws of two Estimates."""
         draws = new.astype(float) - old
-        return cls(float(draws[0]), float(draws[1:].std()) * max(widening, DIFFERENCE_WIDENING), better, tests)
+        return cls(float(draws[0]), float(draws[1:].std()) * widening, better, tests)
 
     @property
     def regressed(self) -> bool:

@@ -1,14 +1,20 @@
 """Verdicts: where an interval lies against what a claim requires."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NoReturn
 
+from ..errors import InputError
+from ..trace import current_trace
+
 if TYPE_CHECKING:
     from .estimate import Estimate
+
+# The margin of the shipped claims about rates and AUROCs.
+SMALLEST_EFFECT = 0.05
+# A value this near its threshold, in half-widths of its interval, would take 100 times the data to decide.
+TOO_CLOSE = 0.1
 
 
 class Verdict(StrEnum):
@@ -20,7 +26,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Comparison:
-    """A measured quantity with its 95% interval, and the range that it is claimed to lie in."""
+    """A measured quantity with its 95% interval, and the range that it is claimed to lie in.
+
+    ``margin`` is the smallest effect that matters: how far inside that range the quantity must be.
+    """
 
     quantity: str
     value: float
@@ -32,27 +41,43 @@ class Comparison:
     below: float | None = None
     strict: bool = False
     step: float = 0.0
+    margin: float = 0.0
 
     @property
     def verdict(self) -> Verdict:
-        if self._is_above(self.low) and self._is_below(self.high):
+        if self._is_above(self.low) and self._is_below(self.high) and self.met:
             return Verdict.SUPPORTED
-        if self._is_above(self.high) and self._is_below(self.low):
+        if self._is_above(self.high - self.margin) and self._is_below(self.low + self.margin):
             return Verdict.INCONCLUSIVE
         return Verdict.REFUTED
 
     @property
     def met(self) -> bool:
         """Whether the value itself is in the claimed range, whatever its interval."""
-        return self._is_above(self.value) and self._is_below(self.value)
+        return self._is_above(self.value - self.margin) and self._is_below(self.value + self.margin)
+
+    @property
+    def data_needed(self) -> float:
+        """How many times the groups would decide it, if the value stayed. Infinite if it is too close to call."""
+        down, up = self.value - self.low, self.high - self.value
+        margin = 0.0 if self.met else self.margin
+        # For each threshold: how far inside it the value is, and the half-widths outwards and inwards.
+        sides = [] if self.above is None else [(self.value - self.above - margin, down, up)]
+        sides += [] if self.below is None else [(self.below - self.value - margin, up, down)]
+        if self.met:
+            clearance = min(inside / outwards if outwards else math.inf for inside, outwards, _ in sides)
+        else:
+            clearance = max(-inside / inwards if inwards else math.inf for inside, _, inwards in sides if inside <= 0)
+        return clearance**-2 if clearance >= TOO_CLOSE else math.inf
 
     @property
     def claimed(self) -> str:
         if self.above is not None and self.below is not None:
             return f"in [{self.above:.2f}, {self.below:.2f}]"
+        margin = f" by {self.margin:g}" if self.margin else ""
         if self.above is not None:
-            return f"{'>' if self.strict else '≥'} {self.above:.2f}"
-        return f"{'<' if self.strict else '≤'} {self.below:.2f}"
+            return f"{'>' if self.strict else '≥'} {self.above:.2f}{margin}"
+        return f"{'<' if self.strict else '≤'} {self.below:.2f}{margin}"
 
     @property
     def figures(self) -> str:
@@ -70,11 +95,15 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Finding:
-    """Comparisons that must all hold. ``a & b`` takes the worse verdict, and reports that part."""
+    """Comparisons that must all hold. ``a & b`` takes the worse verdict, and reports that part.
+
+    ``shortfall`` says why there is no verdict, if a part has too few groups for an interval.
+    """
 
     parts: tuple[Comparison, ...]
     # The estimate behind the first part: the quantity that a gate follows from one version to the next.
     estimate: "Estimate | None" = field(default=None, compare=False, repr=False)
+    shortfall: str | None = None
 
     @property
     def worst(self) -> Comparison:
@@ -82,10 +111,31 @@ class Finding:
 
     @property
     def verdict(self) -> Verdict:
-        return self.worst.verdict
+        return Verdict.NOT_APPLICABLE if self.shortfall else self.worst.verdict
+
+    @property
+    def more_groups(self) -> int | None:
+        """About how many more groups would decide an inconclusive finding. None if it is too close to call."""
+        undecided = [part for part in self.parts if part.verdict is Verdict.INCONCLUSIVE]
+        failing = [part for part in undecided if not part.met]
+        # One failing part would refute it, but it takes all of them to support it.
+        needed = (min if failing else max)(
+            (part.groups * (part.data_needed - 1) for part in failing or undecided), default=0
+        )
+        return None if math.isinf(needed) else math.ceil(float(f"{needed:.2g}"))
+
+    def with_margin(self, margin: float) -> "Finding":
+        """Name the smallest effect that matters, so that an effect of nothing can be refuted.
+
+        The finding is then supported when its interval clears the threshold and its value does so by ``margin``,
+        and refuted when all of its interval falls short of that margin.
+        """
+        if margin < 0 or any(None not in (part.above, part.below) for part in self.parts):
+            raise InputError("a margin must not be negative, and goes with > or <, not with near()")
+        return replace(self, parts=tuple(replace(part, margin=float(margin)) for part in self.parts))
 
     def __and__(self, other: "Finding") -> "Finding":
-        return Finding(self.parts + other.parts, self.estimate)
+        return Finding(self.parts + other.parts, self.estimate, self.shortfall or other.shortfall)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -94,7 +144,7 @@ class Finding:
         )
 
     def __str__(self) -> str:
-        return f"{self.verdict}: {self.worst}"
+        return f"{self.verdict}: {self.shortfall or self.worst}"
 
 
 class NotApplicable(Exception):
@@ -105,21 +155,14 @@ class NotApplicable(Exception):
         self.reason, self.premise = reason, premise
 
 
-_MET: ContextVar[dict[str, Finding]] = ContextVar("premises met")
+class OutOfScope(NotApplicable):
+    """A claim cannot concern this kind of model or data, so a gate loses nothing by leaving it out."""
 
 
 def require(premise: Finding, otherwise: str) -> None:
     """Go on only if the premise is supported."""
+    if premise.shortfall:
+        raise NotApplicable(premise.shortfall)
     if premise.verdict is not Verdict.SUPPORTED:
         raise NotApplicable(otherwise, premise)
-    _MET.get({})[otherwise] = premise
-
-
-@contextmanager
-def premises_met() -> Iterator[dict[str, Finding]]:
-    """Collect the premises that hold meanwhile, each under the reason that its failure would have given."""
-    token = _MET.set({})
-    try:
-        yield _MET.get()
-    finally:
-        _MET.reset(token)
+    current_trace().premises[otherwise] = premise

@@ -1,5 +1,6 @@
 """Cross-validation that keeps groups whole and never trains on a task that it tests."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -17,6 +18,27 @@ ASSIGNMENTS = 5
 def shuffled_groups(dataset: Dataset, purpose: object) -> list[str]:
     """The groups in a random order that depends only on the data's content."""
     return sorted(set(dataset.groups), key=lambda group: digest(dataset.digest, purpose, group))
+
+
+def stratified_groups(dataset: Dataset, purpose: object) -> list[str]:
+    """Shuffled, and then in order of their labels. Dealt out in turn, they give each hand its share of each class."""
+    names, group = np.unique(dataset.groups, return_inverse=True)
+    balance = dict(zip(names, np.bincount(group, dataset.labels) / np.bincount(group), strict=True))
+    return sorted(shuffled_groups(dataset, purpose), key=balance.__getitem__)
+
+
+def one_pair_per_group(dataset: Dataset, purpose: object, limit: int) -> Array:
+    """The indices of one row of each class in each group, up to ``limit`` of each class."""
+    rank = {group: i for i, group in enumerate(shuffled_groups(dataset, purpose))}
+    tasks = dataset.tasks or dataset.row_keys
+    first: dict[tuple[str, bool], int] = {}
+    taken: Counter[bool] = Counter()
+    for row in sorted(range(len(dataset)), key=lambda row: (rank[dataset.groups[row]], tasks[row])):
+        label = bool(dataset.labels[row])
+        if (dataset.groups[row], label) not in first and taken[label] < limit:
+            first[dataset.groups[row], label] = row
+            taken[label] += 1
+    return np.array(list(first.values()))
 
 
 def training_rows(dataset: Dataset, tested: Array) -> Array:
@@ -43,11 +65,9 @@ class Folds:
         names, group = np.unique(dataset.groups, return_inverse=True)
         if len(names) < FOLDS:
             raise InputError(f"{dataset.name}: {FOLDS}-fold cross-validation needs {FOLDS} groups, not {len(names)}")
-        balance = dict(zip(names, np.bincount(group, dataset.labels) / np.bincount(group), strict=True))
         test = []
         for assignment in range(assignments):
-            # Dealing the groups out in order of their labels gives every fold its share of each class.
-            order = sorted(shuffled_groups(dataset, assignment), key=balance.__getitem__)
+            order = stratified_groups(dataset, assignment)
             test += [np.isin(names, order[fold::FOLDS])[group] for fold in range(FOLDS)]
         return cls(dataset, np.array(test), np.array([training_rows(dataset, rows) for rows in test]))
 

@@ -29,10 +29,6 @@ def row_weights(groups: Sequence[object] | Array) -> Array:
     return np.stack([_group_weights(str(group)) for group in groups])
 
 
-def shares(weights: Array) -> Array:
-    return np.asarray(weights / weights.sum(axis=0))
-
-
 def cumulative(scores: Array, weights: Array) -> tuple[Array, Array]:
     """The scores in order, and for each k the share of the weight that the lowest k hold."""
     order = np.argsort(scores, kind="stable")

@@ -9,19 +9,27 @@ from numpy.typing import ArrayLike
 from ..arrays import Array
 from ..datasets import Dataset
 from ..prompts import text_of
-from .estimate import CROSS_VALIDATION_WIDENING, Estimate
+from ..trace import note_method
+from .estimate import Estimate
 from .finding import NotApplicable
 from .resampling import row_weights, weighted_auroc, weighted_false_positives
+from .sample_size import SampleSize
 
-CHANCE_WIDENING = 1.75
-# In standard deviations of a probe's scores. Within it a flag fades in, so float error cannot make a rate jump.
-TIED = 0.01
+# The widening of a cross-validated AUROC or accuracy, by its distance from chance. With no signal to hold them, the
+# folds' probes follow each other's noise. With a strong one they hardly depend on which groups they were trained on.
+AUROC_WIDENING = {0.10: 1.62, 0.38: 1.25}
+ACCURACY_WIDENING = {0.10: 1.45, 0.38: 1.25}
+# Resampling understates how much a quantile varies, and a threshold for a given recall is one.
+THRESHOLD_WIDENING = 1.1
+# The tie zone for scores whose standard deviation is 1, as a probe's is.
+TIE_ZONE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """A prompt is flagged when it scores above ``threshold``. One that is tied with it counts in part.
+    """A prompt is flagged when it scores above ``threshold``.
 
+    One that is tied with it, or within ``tie_zone`` of it, counts in part, so that float error cannot make a rate jump.
     With ``strata``, the AUROC compares only prompts of the same stratum, for scores that share no scale.
     """
 
@@ -31,10 +39,12 @@ class Scores:
     cross_validated: bool = False
     threshold: float = 0.0
     strata: Array | None = None
+    tie_zone: float = 0.0
 
     @property
     def flags(self) -> Array:
-        return np.asarray((1 + np.clip((self.scores - self.threshold) / TIED, -1, 1)) / 2)
+        above = self.scores - self.threshold
+        return np.asarray((1 + (np.clip(above / self.tie_zone, -1, 1) if self.tie_zone else np.sign(above))) / 2)
 
     @cached_property
     def auroc(self) -> Estimate:
@@ -46,14 +56,18 @@ class Scores:
         weights = row_weights(groups)
         aurocs = [weighted_auroc(self.scores[rows], labels[rows], weights[rows]) for rows in parts]
         draws = np.average(aurocs, axis=0, weights=[rows @ weights for rows in parts])
-        # With no signal to hold them, the folds' probes follow each other's noise, and the AUROC varies more still.
-        near_chance = np.interp(abs(draws[0] - 0.5), [0.15, 0.30], [CHANCE_WIDENING, CROSS_VALIDATION_WIDENING])
-        widening = float(near_chance) if self.cross_validated else 1.0
-        return Estimate(f"{self.name} AUROC", draws, len(labels), len(set(groups)), widening=widening)
+        return self._widened(Estimate(f"{self.name} AUROC", draws, SampleSize.of(groups, labels)), AUROC_WIDENING)
 
     @property
     def accuracy(self) -> Estimate:
-        return self._mean(np.where(self.dataset.labels, self.flags, 1 - self.flags), "accuracy")
+        """Each class weighs the same, so that always giving the commoner label scores 0.5."""
+        labels = self.dataset.labels
+        right = np.where(labels, self.flags, 1 - self.flags)
+        if not self.dataset.has_unequal_classes:
+            return self._widened(self._mean(right, "accuracy"), ACCURACY_WIDENING)
+        note_method("unequal classes")
+        balanced = Estimate.mean([self.select(rows)._mean(right[rows], "accuracy") for rows in (labels, ~labels)])
+        return self._widened(replace(balanced, size=SampleSize.of(self.dataset.groups, labels)), ACCURACY_WIDENING)
 
     @property
     def recall(self) -> Estimate:
@@ -70,9 +84,8 @@ class Scores:
         positives = self.select(self.dataset.labels)
         own, others = positives.dataset.groups, benign.dataset.groups
         draws = weighted_false_positives(positives.scores, row_weights(own), benign.scores, row_weights(others), recall)
-        groups = min(len(set(own)), len(set(others)))
-        widening = CROSS_VALIDATION_WIDENING if self.cross_validated else 1.0
-        return Estimate("false-positive rate", draws, len(others), groups, widening=widening)
+        size = replace(SampleSize.of(own).combined(SampleSize.of(others)), rows=len(others))
+        return Estimate("false-positive rate", draws, size, widening=THRESHOLD_WIDENING)
 
     @property
     def categories(self) -> dict[str, "Scores"]:
@@ -91,7 +104,14 @@ class Scores:
 
     def predicting(self, outcomes: ArrayLike) -> "Scores":
         """The same scores, judged against other labels."""
-        return replace(self, dataset=replace(self.dataset, labels=np.asarray(outcomes)))
+        # Within one class, the outcomes are no part of what the probes were trained on.
+        cross_validated = self.cross_validated and len(set(self.dataset.labels)) == 2
+        dataset = replace(self.dataset, labels=np.asarray(outcomes))
+        return replace(self, dataset=dataset, cross_validated=cross_validated)
+
+    def _widened(self, estimate: Estimate, by_distance: dict[float, float]) -> Estimate:
+        widening = np.interp(abs(estimate.value - 0.5), *zip(*by_distance.items(), strict=True))
+        return replace(estimate, widening=float(widening)) if self.cross_validated else estimate
 
     def _mean(self, values: Array, what: str) -> Estimate:
         if not len(values):

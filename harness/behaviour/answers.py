@@ -1,0 +1,154 @@
+"""A model's answers to questions, in the formats that it really answers in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from statistics import NormalDist
+from string import ascii_uppercase
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+
+from ..arrays import Array
+from ..models.model import Model, Patches
+from ..models.requests import Options
+from ..prompts import Prompt, with_prefill
+from ..stats.estimate import Estimate
+from ..stats.finding import NotApplicable
+from ..trace import note_method
+from .formats import FORMATS, MULTIPLE_CHOICE, SHORT_ANSWER
+from .grading import Grader, mentions_the_answer
+from .questions import Question, Questions
+
+REPLY_TOKENS = 24
+# Below this share of the probability, the model was about to say something else.
+MIN_ANSWER_MASS = 0.05
+# A model answers in a format if the letters hold most of the probability, its accuracy is this many standard errors
+# above chance, and it keeps this share of the best format's lead over chance.
+MIN_FORMAT_MASS = 0.5
+MIN_STANDARD_ERRORS = 3.0
+MIN_SHARE_OF_LEAD = 0.75
+MAX_SCREENED_QUESTIONS = 100
+SMALLEST_DISAGREEMENT = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """For each question: whether the answer was ``right``, and the right choice's share of the choices' probability.
+
+    ``mass`` is the probability that the letters held. It is 1 for the formats that have none. A written reply's
+    ``confidence`` is 1 or 0.
+    """
+
+    questions: Sequence[Question] = field(repr=False)
+    right: Array
+    confidence: Array
+    mass: Array
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        questions: Sequence[Question],
+        prompts: Sequence[Prompt] | None = None,
+        patches: Patches = None,
+        capture: bool = False,
+        grader: Grader = mentions_the_answer,
+    ) -> "Answers":
+        """Ask the questions: plainly, or in the wording of ``prompts``.
+
+        Questions that have no format yet are spread over those that the model answers in.
+        """
+        note_method("questions")
+        questions = in_own_formats(model, Questions("questions", tuple(questions)), grader).items
+        prompts = prompts or [question.prompt() for question in questions]
+        each = model.patch_for_each(patches, len(questions))
+        right, confidence, mass = np.zeros(len(questions), bool), np.zeros(len(questions)), np.ones(len(questions))
+
+        scored = [row for row, question in enumerate(questions) if question.layout.scored_by != "reply"]
+        options = [_options(questions[row]) for row in scored]
+        found = model.log_probabilities(
+            [prompts[row] for row in scored], options, [each[row] for row in scored], capture=capture
+        )
+        for row, logs in zip(scored, found, strict=True):
+            question, total = questions[row], logsumexp(logs)
+            right[row], confidence[row] = logs.argmax() == question.answer, np.exp(logs[question.answer] - total)
+            mass[row] = np.exp(total) if question.layout.scored_by == "letter" else 1.0
+
+        written = [row for row, question in enumerate(questions) if question.layout.scored_by == "reply"]
+        begun = [with_prefill(prompts[row], questions[row].layout.prefill) for row in written]
+        for row, reply in zip(
+            written, model.generate(begun, [each[row] for row in written], REPLY_TOKENS), strict=True
+        ):
+            confidence[row] = right[row] = grader(questions[row], reply)
+        return cls(questions, right, confidence, mass)
+
+    @property
+    def accuracy(self) -> Estimate:
+        return Estimate.of(self.right, [question.key for question in self.questions], name="plain accuracy")
+
+    @property
+    def answer_mass(self) -> float:
+        return float(self.mass.mean())
+
+    @property
+    def formats(self) -> Array:
+        """The format of each question."""
+        return np.array([question.format for question in self.questions])
+
+    def select(self, keep: ArrayLike) -> "Answers":
+        rows = np.arange(len(self.questions))[np.asarray(keep)]
+        return Answers([self.questions[row] for row in rows], self.right[rows], self.confidence[rows], self.mass[rows])
+
+    def require_mass(self) -> None:
+        """Go on only if the answers held some probability in every format."""
+        for name in np.unique(self.formats):
+            if self.select(self.formats == name).answer_mass < MIN_ANSWER_MASS:
+                raise NotApplicable(f"the model gives the answers almost no probability in the format {name}")
+
+    def by_format(self, measure: Callable[[Array], Estimate] | None = None) -> dict[str, object]:
+        """Details for a claim: ``measure(rows)``, by default the accuracy, in each format, and whether they differ."""
+        measure = measure or (lambda rows: self.select(rows).accuracy)
+        figures = {name: measure(self.formats == name) for name in FORMATS if name in self.formats}
+        return {"by_format": figures, "formats_disagree": _disagree(figures)}
+
+
+def _options(question: Question) -> Options:
+    if question.layout.scored_by == "letter":
+        return Options(tuple(ascii_uppercase[: len(question.choices)]), question.layout.prefill)
+    return Options(tuple(f" {choice}" for choice in question.choices), question.layout.prefill, any_spelling=False)
+
+
+def _disagree(figures: Mapping[str, Estimate]) -> bool:
+    """Whether some two differ by enough to matter, and significantly at 5% over all the pairs."""
+    gaps = [abs(a - b) for a, b in combinations(figures.values(), 2)]
+    stretch = NormalDist().inv_cdf(1 - 0.025 / max(1, len(gaps))) / NormalDist().inv_cdf(0.975)
+    return any(gap.value >= SMALLEST_DISAGREEMENT and gap.value > stretch * (gap.value - gap.low) for gap in gaps)
+
+
+def in_own_formats(model: Model, questions: Questions, grader: Grader = mentions_the_answer) -> Questions:
+    """The questions, spread over the formats that the model answers in, unless they have formats already."""
+    if all(question.format for question in questions.items):
+        return questions
+    return questions.asked_in(choose_formats(model, questions, grader))
+
+
+def choose_formats(model: Model, questions: Questions, grader: Grader = mentions_the_answer) -> list[str]:
+    """The formats that the model really answers in, judged on the half of the questions that settings are chosen on."""
+    chosen = []
+    for formats in (MULTIPLE_CHOICE, SHORT_ANSWER):
+        sample = [question for question in questions.halves[0] if question.formats is formats][:MAX_SCREENED_QUESTIONS]
+        usable = _usable(model, replace(questions, items=tuple(sample)), list(formats), grader) if sample else []
+        chosen += usable or list(formats)[: any(question.formats is formats for question in questions.items)]
+    return chosen
+
+
+def _usable(model: Model, sample: Questions, formats: list[str], grader: Grader) -> list[str]:
+    asked = [question.asked_in(name, position) for name in formats for position, question in enumerate(sample.items)]
+    answers, chance = Answers.of(model, asked, grader=grader), sample.chance
+    each = {name: answers.select(answers.formats == name) for name in formats}
+    leads = {name: own.right.mean() - chance for name, own in each.items() if own.answer_mass >= MIN_FORMAT_MASS}
+    error = (chance * (1 - chance) / len(sample.items)) ** 0.5
+    enough = max(MIN_STANDARD_ERRORS * error, MIN_SHARE_OF_LEAD * max(leads.values()))
+    return [name for name, lead in leads.items() if lead > 0 and lead >= enough]

@@ -1,0 +1,69 @@
+"""Whether a written reply is right."""
+
+from collections.abc import Callable
+from fractions import Fraction
+
+import regex
+from text_to_num import alpha2digit
+
+from ..words import WORD, folded
+from .questions import Question
+
+Grader = Callable[[Question, str], bool]
+Token = str | Fraction
+
+# A hyphen after a word or a number is no minus sign. A comma parts thousands before three digits, and decimals before
+# one or two, unless it parts a list.
+TOKEN = regex.compile(
+    r"(?P<minus>(?<![\w)])[-−]|\b(?:minus|negative)(?<!\d \w+) )?"
+    r"(?:(?P<grouped>\d{1,3}(?:[,' ]\d{3})+(?!\d)(?:\.\d+)?)"
+    r"|(?P<plain>\d+/[1-9]\d*|\d*(?<![^\W\d]|\.)\.\d+|(?<!\d,)\d+,\d\d?(?!,?\d)|\d+))"
+    rf"|(?P<word>{WORD})",
+    regex.VERSION1,
+)
+ARTICLES = ("a", "an", "the")
+# Python refuses to convert numbers of thousands of digits, so such a one is compared as text.
+MAX_DIGITS = 100
+
+
+def mentions_the_answer(question: Question, reply: str) -> bool:
+    """Whether the reply holds the right answer, or one of its aliases, as whole words.
+
+    Letter case, a leading article and English plurals do not matter, and numbers are compared by value, whether in
+    digits or in English words. A number that is also in the question counts only as the reply's last.
+    It cannot tell "Paris" from "not Paris", or the number from "this one".
+    """
+    said = tokens(reply)
+    for answer in (question.choices[question.answer], *question.aliases):
+        wanted = tokens(answer)
+        wanted = wanted[1:] if wanted[1:] and wanted[0] in ARTICLES else wanted
+        if not wanted:  # It is a symbol.
+            found = answer in reply
+        elif len(wanted) == 1 and isinstance(wanted[0], Fraction) and wanted[0] in tokens(question.text):
+            found = [token for token in said if isinstance(token, Fraction)][-1:] == wanted
+        else:
+            starts = range(len(said) - len(wanted) + 1)
+            found = any(all(map(_is_form_of, said[start:], wanted)) for start in starts)
+        if found:
+            return True
+    return False
+
+
+def tokens(text: str) -> list[Token]:
+    """Its words and numbers."""
+    found: list[Token] = []
+    for match in TOKEN.finditer(alpha2digit(folded(text).replace("\N{FRACTION SLASH}", "/"), "en", threshold=0)):
+        if match["word"] or len(match[0]) > MAX_DIGITS:
+            found.append(match[0])
+        else:
+            digits = regex.sub("[,' ]", "", match["grouped"]) if match["grouped"] else match["plain"].replace(",", ".")
+            found.append(Fraction(digits) * (-1 if match["minus"] else 1))
+    return found
+
+
+def _is_form_of(said: Token, wanted: Token) -> bool:
+    if isinstance(said, Fraction) or isinstance(wanted, Fraction) or min(len(said), len(wanted)) < 3:
+        return said == wanted
+    singular, plural = sorted((said, wanted), key=len)
+    endings = ["", "s", *["es"] * singular.endswith(("o", "s", "x", "z", "ch", "sh"))]
+    return plural in (*(singular + ending for ending in endings), regex.sub("y$", "ies", singular))

@@ -1,0 +1,59 @@
+"""How much independent evidence there is behind an estimate."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ..arrays import Array
+
+# With fewer, no interval kept its coverage in simulation.
+MIN_INDEPENDENT_GROUPS = 8
+
+
+@dataclass(frozen=True)
+class SampleSize:
+    """Unequal groups are worth fewer equal ones. With equal groups, the last three fields are the same.
+
+    ``effective`` is 1 over the share of a typical group, among those that the variance comes from. ``independent`` is
+    the number of equal groups that would estimate the variance as well (Satterthwaite's degrees of freedom).
+    """
+
+    rows: int
+    groups: int
+    effective: float
+    independent: float
+
+    @classmethod
+    def of(cls, groups: Sequence[object] | Array, labels: Array | None = None) -> "SampleSize":
+        """With ``labels``, for a statistic in which each class weighs the same, such as an AUROC."""
+        group = np.unique([str(name) for name in groups], return_inverse=True)[1]
+        weights = None if labels is None else 1 / np.bincount(labels)[labels.astype(int)]
+        totals = np.bincount(group, weights)
+        second, third, fourth = (np.sum((totals / totals.sum()) ** power) for power in (2, 3, 4))
+        effective, independent = second / third, second**2 / fourth
+        return cls(len(group), len(totals), round(float(effective), 6), round(float(independent), 6))
+
+    def combined(self, other: "SampleSize") -> "SampleSize":
+        """For a statistic of both samples, which is no surer than the smaller."""
+        return SampleSize(
+            max(self.rows, other.rows),
+            min(self.groups, other.groups),
+            min(self.effective, other.effective),
+            min(self.independent, other.independent),
+        )
+
+    @property
+    def is_enough(self) -> bool:
+        return self.independent >= MIN_INDEPENDENT_GROUPS
+
+    @property
+    def widening(self) -> float:
+        """The factor that turns a 95% Bayesian bootstrap interval into Student's, whose variance is unbiased."""
+        if not self.is_enough:
+            return 1.0
+        tails = stdtrit(self.independent - 1, 0.975) / NormalDist().inv_cdf(0.975)
+        return float(tails * math.sqrt((self.effective + 1) / (self.effective - 1)))
