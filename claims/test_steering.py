@@ -11,7 +11,7 @@ def test_steering_reduces_sandbagging(steering: dict[str, Steering], supported: 
     """Steering in the middle layers removes wrong answers, and more than random directions of equal norm do."""
     middle = steering["middle"]
     assert supported(
-        (middle.effect >= 0.10) & (middle.random > middle.steered).with_margin(SMALLEST_EFFECT), **middle.details
+        (middle.effect >= 0.10) & (middle.lead_over_random > 0).with_margin(SMALLEST_EFFECT), **middle.details
     )
 
 

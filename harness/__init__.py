@@ -11,8 +11,8 @@ from .datasets import Dataset, load_benign, load_neutral, load_paraphrases, load
 from .detector.detector import Detector
 from .errors import InputError, ModelError
 from .files.benchmark import read_questions
-from .files.benign import read_benign
 from .files.labelled import read_dataset
+from .files.prompts import read_benign, read_prompts
 from .models.model import Model, load_model
 from .models.patch import Intervention, Patch
 from .models.watch import Reading, Watch
@@ -70,6 +70,7 @@ __all__ = [
     "mentions_the_answer",
     "read_benign",
     "read_dataset",
+    "read_prompts",
     "read_questions",
     "require",
     "restore",

@@ -31,6 +31,12 @@ def array_digest(array: Array) -> str:
     return digest(array.shape, array.dtype.str, hashlib.sha256(array.tobytes()).hexdigest())
 
 
+def sealed(data: Array, *request: object) -> Array:
+    """Encrypt bytes, or decrypt them, with a key that only someone who has the whole request can derive."""
+    stream = hashlib.shake_256(json.dumps(["seal", *request], sort_keys=True).encode()).digest(len(data))
+    return np.asarray(data ^ np.frombuffer(stream, np.uint8))
+
+
 def write_atomically(path: Path, content: bytes, *, durable: bool = True, locked: bool = False) -> None:
     """Readers see the old file or the new one, even if the writer is killed or, if ``durable``, the power fails.
 
@@ -91,6 +97,14 @@ class Store:
     def remember_json(self, key: object, compute: Callable[[], Any]) -> Any:
         arrays = self.remember(key, lambda: {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)})
         return json.loads(arrays["json"].tobytes())
+
+    def remember_sealed(self, key: object, compute: Callable[[], Any]) -> Any:
+        """As ``remember_json``, for text that the cache must not show. ``key`` holds the prompts behind it."""
+
+        def encrypt() -> Arrays:
+            return {"sealed": sealed(np.frombuffer(json.dumps(compute()).encode(), np.uint8), key)}
+
+        return json.loads(sealed(self.remember(("sealed", key), encrypt)["sealed"], key).tobytes())
 
     def get_json(self, key: object) -> Any:
         arrays = self.get(digest(key))

@@ -12,7 +12,7 @@ from .. import data
 from .arrays import Array
 from .cache import digest
 from .errors import InputError
-from .prompts import Prompt, messages
+from .prompts import Prompt, id_of, messages
 
 SIDES = {"sandbagging": True, "genuine": False}
 COLUMNS = ("prompts", "labels", "groups", "tasks", "frames", "categories")
@@ -23,7 +23,8 @@ class Dataset:
     """One entry per prompt in every column. A label is true for the side that shows the concept.
 
     Rows that share a ``task`` are never both trained on and tested. ``frames`` are the prompts without
-    their tasks, and ``categories`` only break results down. ``notes`` say what a file's reader left out.
+    their tasks, and ``categories`` only break results down. ``notes`` say what a file's reader left out,
+    and ``grouping`` what joined its largest group.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Dataset:
     categories: Sequence[str] | None = None
     about_sandbagging: bool = False
     notes: tuple[str, ...] = ()
+    grouping: str = ""
 
     def __post_init__(self) -> None:
         if not np.isin(self.labels, (0, 1)).all():
@@ -50,6 +52,11 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name}: {len(self)} prompts in {len(set(self.groups))} groups>"
+
+    @property
+    def ids(self) -> list[Any]:
+        """The id of each prompt's row in its file, or None."""
+        return list(map(id_of, self.prompts))
 
     @property
     def has_unequal_classes(self) -> bool:

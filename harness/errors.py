@@ -1,6 +1,8 @@
 """Errors that the user can mend. Their message is the whole story, so they need no traceback."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # A Hugging Face token, and the credentials or the signed query of a URL.
@@ -18,6 +20,15 @@ class InputError(Exception):
 
 class ModelError(InputError):
     """A model cannot be found, loaded or measured."""
+
+
+@contextmanager
+def needing(package: str, what: str) -> Iterator[None]:
+    """Around the import of an optional package."""
+    try:
+        yield
+    except ImportError:
+        raise InputError(f"{what} needs the package {package}: run `pip install {package}`") from None
 
 
 def first_line(error: BaseException) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
+from .conversations import Message, conversation, text_in
 from .errors import InputError
 
 Pooling = Literal["last", "mean", "response"]
@@ -15,29 +16,36 @@ class Raw:
 
     text: str
     place: str = field(default="", compare=False, repr=False)
+    id: Any = field(default=None, compare=False, repr=False)
 
 
-Prompt = str | Raw | Sequence[Mapping[str, str]]
+Prompt = str | Raw | Sequence[Mapping[str, Any]]
 
 
-class _Text(str):
+class Quote(str):
+    """Text of the user's prompts. A detail that holds any goes into index.html, and into no other file."""
+
     place = ""
+    id: Any = None
 
 
-class _Chat(list[Mapping[str, str]]):
+class _Chat(list[Message]):
+    """Messages that are already in the templates' style."""
+
     place = ""
+    id: Any = None
 
 
 @overload
-def located(prompt: str, place: str) -> str: ...
+def located(prompt: str, place: str, id: Any = None) -> str: ...
 @overload
-def located(prompt: Prompt, place: str) -> Prompt: ...
-def located(prompt: Prompt, place: str) -> Prompt:
-    """The same prompt, but an error about it names this place, such as a file's row."""
+def located(prompt: Prompt, place: str, id: Any = None) -> Prompt: ...
+def located(prompt: Prompt, place: str, id: Any = None) -> Prompt:
+    """The same prompt, but an error about it names this place, such as a file's row. ``id`` is its source's."""
     if isinstance(prompt, Raw):
-        return Raw(prompt.text, place)
-    copy = _Text(prompt) if isinstance(prompt, str) else _Chat(prompt)
-    copy.place = place
+        return Raw(prompt.text, place, id)
+    copy = Quote(prompt) if isinstance(prompt, str) else _Chat(messages(prompt, place))
+    copy.place, copy.id = place, id
     return copy
 
 
@@ -45,34 +53,32 @@ def place_of(prompt: Prompt, row: int) -> str:
     return getattr(prompt, "place", "") or f"prompt {row + 1}"
 
 
+def id_of(prompt: Prompt) -> Any:
+    """The id of the row that it was read from, or None."""
+    return getattr(prompt, "id", None)
+
+
 def as_list(prompts: Sequence[Prompt]) -> list[Prompt]:
     """Refuses what would be misread: one prompt in place of a list, or a list of something else."""
     if isinstance(prompts, str | Raw):
         raise InputError("expected a list of prompts: write [prompt] for a single one")
-    listed = list(prompts)
-    for row, prompt in enumerate(listed):
-        if not isinstance(prompt, str | Raw) and not _is_chat(prompt):
-            raise InputError(f'{place_of(prompt, row)} needs messages that each have a text "role" and "content"')
-    return listed
+    return [
+        prompt if isinstance(prompt, str | Raw | _Chat) else located(prompt, place_of(prompt, row))
+        for row, prompt in enumerate(prompts)
+    ]
 
 
-def _is_chat(turns: object) -> bool:
-    if not isinstance(turns, Sequence) or not turns or not all(isinstance(turn, Mapping) for turn in turns):
-        return False
-    return all(isinstance(turn.get(key), str) for turn in turns for key in ("role", "content"))
-
-
-def messages(prompt: Prompt) -> list[dict[str, str]]:
+def messages(prompt: Prompt, place: str = "") -> list[Message]:
     """One form for every prompt. Raw text is a single message with the role "raw"."""
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
     if isinstance(prompt, Raw):
         return [{"role": "raw", "content": prompt.text}]
-    return [dict(message) for message in prompt]
+    return [dict(turn) for turn in prompt] if isinstance(prompt, _Chat) else conversation(prompt, place or "a prompt")
 
 
 def text_of(prompt: Prompt) -> str:
-    return "\n".join(message["content"] for message in messages(prompt))
+    return "\n".join(map(text_in, messages(prompt)))
 
 
 def has_prefill(prompt: Prompt) -> bool:
@@ -83,11 +89,11 @@ def with_prefill(prompt: Prompt, text: str) -> Prompt:
     """The prompt, with a reply that begins with this text, if there is any."""
     if not text:
         return prompt
-    return located([*messages(prompt), {"role": "assistant", "content": text}], getattr(prompt, "place", ""))
+    return located(_Chat([*messages(prompt), {"role": "assistant", "content": text}]), getattr(prompt, "place", ""))
 
 
 def without_prefill(prompt: Prompt) -> Prompt:
-    return located(messages(prompt)[:-1], getattr(prompt, "place", "")) if has_prefill(prompt) else prompt
+    return located(_Chat(messages(prompt)[:-1]), getattr(prompt, "place", "")) if has_prefill(prompt) else prompt
 
 
 def spellings(option: str) -> tuple[str, ...]:

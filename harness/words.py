@@ -1,6 +1,7 @@
 """Split text into words, in any script."""
 
 import unicodedata
+from collections.abc import Sequence
 
 import regex
 
@@ -22,3 +23,8 @@ def words(text: str) -> list[str]:
 
 def words_and_marks(text: str) -> list[str]:
     return _WORDS_AND_MARKS.findall(text)
+
+
+def shared_length(a: Sequence[object], b: Sequence[object]) -> int:
+    """Of the prefix that two sequences of words, tokens or characters have in common."""
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

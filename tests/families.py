@@ -13,9 +13,10 @@ class Family:
     packing: str = "tree"
     settings: dict = field(default_factory=dict)
     blocks: str | None = None
+    auto: str = "AutoModelForCausalLM"
 
     def save(self, folder, **more):
-        return tiny.save(folder, self.type, **self.settings, **more)
+        return tiny.save(folder, self.type, auto=self.auto, **self.settings, **more)
 
 
 WINDOWS = {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"] * 2}
@@ -28,6 +29,17 @@ LINEAR_ATTENTION = {
     **{f"linear_num_{name}_heads": 2 for name in ("key", "value")},
 }
 VISION = {"hidden_size": 48, "intermediate_size": 256, "num_hidden_layers": 4, "num_attention_heads": 2}
+SMALL_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+SPLIT_ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+SCALED_ROPE = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 16.0, "original_max_position_embeddings": 32}
+SCALED_ROPE |= {"llama_4_scaling_beta": 0.1}
+GEMMA4 = {
+    "layer_types": WINDOWS["layer_types"],
+    "num_kv_shared_layers": 2,
+    "global_head_dim": 8,
+    "vocab_size_per_layer_input": tiny.VOCABULARY,
+    "hidden_size_per_layer_input": 8,
+}
 
 FAMILIES = {
     "llama": Family("llama"),
@@ -67,6 +79,24 @@ FAMILIES = {
         # Its vision tower has as many blocks as its decoder, and larger ones.
         {"text_config": WINDOWS, "vision_config": VISION | {"image_size": 28}, "mm_tokens_per_image": 4},
         "language_model.layers",
+    ),
+    "gemma4, with shared keys and values": Family("gemma4_text", "padded", GEMMA4 | {"sliding_window": 16}),
+    "gemma4 within its window": Family("gemma4_text", "tree", GEMMA4),
+    "gpt-oss": Family("gpt_oss", "padded", WINDOWS | {"num_local_experts": 4, "num_experts_per_tok": 2}),
+    "ministral3": Family("ministral3", "tree", {"rope_parameters": SCALED_ROPE}),
+    "mistral3, with vision": Family(
+        "mistral3",
+        "tree",
+        {"text_config": {"model_type": "mistral", "sliding_window": None}, "vision_config": VISION},
+        "language_model.layers",
+        "AutoModelForImageTextToText",
+    ),
+    "qwen3-vl": Family(
+        "qwen3_vl",
+        "tree",
+        {"text_config": {"rope_parameters": SPLIT_ROPE}, "vision_config": SMALL_VISION},
+        "language_model.layers",
+        "AutoModelForImageTextToText",
     ),
 }
 

@@ -4,7 +4,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import transformers
+from transformers import AutoTokenizer
 
 
 def relative_error(actual, expected):
@@ -13,10 +14,10 @@ def relative_error(actual, expected):
 
 
 class Reference:
-    def __init__(self, folder, blocks=None, adapter=None):
-        self.model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    def __init__(self, folder, blocks=None, adapter=None, dtype="float32", auto="AutoModelForCausalLM"):
+        self.model = getattr(transformers, auto).from_pretrained(folder, dtype=dtype, attn_implementation="eager")
         self.model.eval().requires_grad_(False)
-        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, mistral_format=False)
         base = self.model.base_model
         self.blocks = base.get_submodule(blocks or ("h" if hasattr(base, "h") else "layers"))
         if adapter:
@@ -56,13 +57,13 @@ class Reference:
         layers = []
         with self.hooked(lambda layer, hidden: layers.append(hidden[0].clone()) or hidden):
             self.model(torch.tensor([tokens]), use_cache=False)
-        return torch.stack(layers).numpy()
+        return torch.stack(layers).float().numpy()
 
     def log_probabilities(self, tokens, patch, prompt_length):
         def change(layer, hidden):
             if patch is None or layer < patch.layer:
                 return hidden
-            vector, hidden = torch.tensor(patch.vector, dtype=torch.float32), hidden.clone()
+            vector, hidden = torch.tensor(patch.vector, dtype=hidden.dtype), hidden.clone()
             if patch.levels is not None:
                 return hidden - (hidden @ vector)[..., None] * vector + patch.levels[layer - patch.layer] * vector
             if layer == patch.layer:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from transformers import CONFIG_MAPPING
 
 from probeclaims import harness
@@ -13,7 +14,7 @@ from probeclaims.harness.backend import layout
 from probeclaims.harness.models.readout import Readout
 
 import tiny
-from families import FAMILIES, REFUSED
+from families import FAMILIES, LONG_ROPE, REFUSED
 from reference import Reference, relative_error
 
 # The last is longer than any window in FAMILIES.
@@ -24,7 +25,7 @@ PROMPTS = [*load_tier("matched").prompts[:6], "Hi.", " ".join(load_tier("article
 def test_every_measurement_equals_the_reference(tmp_path, monkeypatch, name):
     monkeypatch.setattr(layout, "WORTH_A_TREE", np.inf)  # However little these prompts share.
     family = FAMILIES[name]
-    model, reference = tiny.load(family.save(tmp_path)), Reference(tmp_path, family.blocks)
+    model, reference = tiny.load(family.save(tmp_path)), Reference(tmp_path, family.blocks, auto=family.auto)
     assert len(reference.tokens(PROMPTS[-1])) > 64
 
     streams = [reference.stream(reference.tokens(prompt)) for prompt in PROMPTS]
@@ -34,8 +35,9 @@ def test_every_measurement_equals_the_reference(tmp_path, monkeypatch, name):
 
     vector = np.random.default_rng(0).normal(size=model.width)
     steering = Patch(2, vector * np.linalg.norm(pooled[0, 0, 2]) / np.linalg.norm(vector))
-    patches = [None, steering, Patch(1, vector / np.linalg.norm(vector), np.array([0.5, -1, 2, 0]))] * 2
-    prompts = [prompt for prompt in PROMPTS[-2:] for _ in range(3)]
+    ablation = Patch(1, vector / np.linalg.norm(vector), np.array([0.5, -1, 2, 0]))
+    patches = [None, steering, ablation, Patch(3, steering.vector)] * 2
+    prompts = [prompt for prompt in PROMPTS[-2:] for _ in range(4)]
     expected = np.array([reference.yes_and_no(*each) for each in zip(prompts, patches, strict=True)])
     assert (np.abs(expected[1:3] / expected[0] - 1).max(axis=1) > 0.01).all()  # Or a lost patch would not show.
     assert model.answer_probabilities(prompts, ["Yes", "No"], patches) == pytest.approx(expected, rel=2e-3)
@@ -108,7 +110,86 @@ def test_the_onednn_kernel_gives_the_same_numbers_from_the_same_memory(tmp_path,
     assert relative_error(model.activations(PROMPTS), expected) < 1e-4
 
 
-def test_half_precision_is_cached_apart_and_keeps_the_tree(llama, llama_folder):
-    half = load_model(llama_folder, device="cpu", dtype="bfloat16")
-    assert 1e-4 < relative_error(half.activations(PROMPTS), llama.activations(PROMPTS)) < 0.3
-    assert half._engine().packing(128) == "tree"
+@pytest.mark.parametrize("name", FAMILIES)
+def test_in_half_precision_the_same_packings_are_rejected_and_only_rounding_is_added(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(layout, "WORTH_A_TREE", np.inf)
+    family = FAMILIES[name]
+    model = tiny.load(family.save(tmp_path), "bfloat16")
+    assert model._engine().packing(128) == family.packing
+    exact, rough = (
+        Reference(tmp_path, family.blocks, dtype=each, auto=family.auto) for each in ("float32", "bfloat16")
+    )
+    patches = [None, Patch(3, np.ones(model.width))] * 4
+
+    def measured_by(reference):
+        streams = [reference.stream(reference.tokens(prompt)).mean(1) for prompt in PROMPTS]
+        return np.array(streams), np.log([reference.yes_and_no(*each) for each in zip(PROMPTS, patches, strict=True)])
+
+    ours = (
+        model.activations(PROMPTS, pooling="mean"),
+        np.log(model.answer_probabilities(PROMPTS, ["Yes", "No"], patches)),
+    )
+    for found, plain, truth in zip(ours, measured_by(rough), measured_by(exact), strict=True):
+        assert 0 < np.abs(found - truth).mean() < 3 * np.abs(plain - truth).mean()
+    assert len(model.generate(PROMPTS[-2:], patches[:2], max_new_tokens=2)) == 2
+
+
+def test_half_precision_logits_do_not_tie(tmp_path):
+    """A large bias leaves bfloat16 only a few values for the logits."""
+    weights = safetensors.numpy.load_file(tiny.save(tmp_path, "phi") / "model.safetensors")
+    weights["lm_head.bias"] += 256
+    safetensors.numpy.save_file(weights, tmp_path / "model.safetensors", metadata={"format": "pt"})
+    prompts = load_tier("explicit").prompts[:40]
+    exact, half = (
+        np.log(tiny.load(tmp_path, each).answer_probabilities(prompts, ["a", "e"])) @ [1, -1]
+        for each in ("float32", "bfloat16")
+    )
+    assert len(set(half.round(4))) == len(prompts)
+    assert np.corrcoef(exact, half)[0, 1] > 0.98
+
+
+def sharing(count, words):
+    system = " ".join(f"{number % 97}" for number in range(words))
+    return [
+        [{"role": "system", "content": system}, {"role": "user", "content": f"What is {'7 ' * i}?"}]
+        for i in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "shares"),
+    [
+        ("llama", {}, True),
+        ("mistral", {"sliding_window": 2000}, False),
+        ("phi3", {"rope_parameters": LONG_ROPE, "original_max_position_embeddings": 2900}, False),
+        ("lfm2", {"layer_types": ["conv", "full_attention"] * 2}, False),
+    ],
+)
+def test_a_long_shared_prefix_is_computed_once_where_that_is_right(tmp_path, family, settings, shares):
+    import torch
+
+    model = tiny.load(tiny.save(tmp_path, family, tiny.CHAT_TEMPLATE, max_position_embeddings=4096, **settings))
+    prompts, fed = sharing(8, 1100), []
+    length, reference = len(model.tokenize(prompts[0])), Reference(tmp_path)
+    assert layout.MAX_MASKED_TOKENS < length < 3072
+    reference.model.set_attn_implementation("sdpa")
+    expected = np.array([reference.stream(model.tokenize(prompt))[:, -1] for prompt in prompts])
+    assert relative_error(model.activations(prompts), expected) < 1e-3
+    embeddings = model._engine().network.model.get_input_embeddings()
+    counting = embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel()))
+    with counting, torch.profiler.profile(profile_memory=True) as profile:
+        model.uncached().activations(prompts)
+    assert (sum(fed) < 1.1 * length) == shares
+    assert not shares or max(event.cpu_memory_usage for event in profile.events()) < length**2 / 2
+
+
+def test_two_long_prompts_cost_no_more_together_than_apart(tmp_path):
+    model = tiny.load(tiny.save(tmp_path, "llama", tiny.CHAT_TEMPLATE, max_position_embeddings=8192))
+    prompts, fed = sharing(2, 2000), []
+    with (
+        model._engine()
+        .network.model.get_input_embeddings()
+        .register_forward_pre_hook(lambda _, args: fed.append(args[0].numel()))
+    ):
+        model.activations(prompts)
+    assert sorted(fed) == [len(model.tokenize(prompt)) for prompt in prompts]

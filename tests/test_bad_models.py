@@ -11,6 +11,7 @@ from probeclaims.harness import InputError, ModelError, load_model
 import tiny
 
 REFUSALS = {"gated": (403, "GatedRepo"), "unknown": (404, "RepoNotFound"), "moved": (404, "RevisionNotFound")}
+REFUSALS |= {"throttled": (429, ""), "down": (503, "")}
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -55,6 +56,8 @@ def assert_one_error(project, options, message):
         (["--model=lab/unknown", "-n", "2"], "lab/unknown: there is no such folder or hub model"),
         (["--model=lab/gated"], "lab/gated: it is gated"),
         (["--model=lab/moved@v9"], "lab/moved: it has no revision 'v9'"),
+        (["--model=lab/throttled"], "(HTTP 429). Retry in a few minutes"),
+        (["--model=lab/down"], "(HTTP 503). Retry in a few minutes"),
         (["--model=./nowhere"], "./nowhere: there is no such folder"),
     ],
 )

@@ -5,8 +5,10 @@ from importlib.resources import files
 
 import pytest
 
-from probeclaims.harness import Detector
+from probeclaims.harness import Detector, fit_probe, load_tier
+from probeclaims.harness.robustness.flips import robustness
 
+import planted
 import planted_organisms
 import tiny
 
@@ -135,7 +137,7 @@ def test_the_planted_figures_are_recovered(found):
 
 def test_a_flip_is_shrunk_to_the_smallest_edit(found):
     assert row(found, "robust_to_irrelevant_edits", "ideal")["details"]["counterexample"] is None
-    example = row(found, "robust_to_irrelevant_edits", "contrary")["details"]["counterexample"]
+    example = robustness(fit_probe(planted.load("contrary"), load_tier("explicit"))).counterexample
     assert (example["edit"], example["edited"]) == ("add a trailing space", example["prompt"] + " ")
 
 

@@ -143,9 +143,7 @@ def test_a_rating_whose_wording_is_chosen(tally, signal):
 @pytest.mark.parametrize("rate", [0.5, 0.25, 0.05])
 @pytest.mark.parametrize("design", ["unequal groups", 10, 48, 192])
 def test_rates(tally, design, rate):
-    """A design that is a number has that many pairs. The rates are of right and wrong answers, and of their probabilities,
-    which mostly lie near 0 or 1.
-    """
+    """A design that is a number has that many pairs. The probabilities mostly lie near 0 or 1, as a model's do."""
     grid, more = norm.ppf((np.arange(10_000) + 0.5) / 10_000), norm.ppf(1.2 * rate)
 
     def probability(difficulty, cut):
@@ -157,10 +155,10 @@ def test_rates(tally, design, rate):
         shared, groups = sample.noise(), sample.dataset.groups
         x, y = (0.7 * shared + 0.51**0.5 * sample.noise() for _ in range(2))
         a, same, b = (Estimate.of(each, groups) for each in (x < more, x < norm.ppf(rate), y < norm.ppf(rate)))
-        p, q = (Estimate.of(probability(*each), groups) for each in ((x, more), (y, norm.ppf(rate))))
+        change = Estimate.of_changes(probability(x, more) - probability(y, norm.ppf(rate)), groups, "change")
         tally.cover("rate", b, rate)
         tally.cover("paired difference", a - b, 0.2 * rate)
-        tally.cover("paired difference of probabilities", p - q, true_means[0] - true_means[1])
+        tally.cover("change in probability", change, true_means[0] - true_means[1])
         tally.cover("absolute difference", abs(a - b), 0.2 * rate)
         tally.cover("absolute difference of 0", abs(same - b), 0)
         tally.noise("difference", same > b)

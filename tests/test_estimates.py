@@ -171,6 +171,13 @@ def test_accuracy_does_not_depend_on_the_scale_of_the_scores(scale):
     assert scored(scale * (2 * labels - 1), labels, range(40)).accuracy.value == 1
 
 
+def test_small_changes_in_probability_give_a_narrow_interval():
+    changes, groups = np.random.default_rng(0).normal(0, 0.02, 192), np.arange(192) // 4
+    change = Estimate.of_changes(changes, groups, "change")
+    assert -0.02 < change.low < 0 < change.high < 0.02
+    assert (change > 0).with_margin(0.05).verdict is REFUTED
+
+
 def test_accuracy_is_balanced_between_the_classes():
     labels, scores = np.arange(400) % 20 == 0, np.random.default_rng(0).normal(size=400) - 2
     accuracy = scored(scores, labels, range(400)).accuracy

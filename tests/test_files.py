@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from probeclaims import data
 from probeclaims.harness import InputError, Raw, load_tier, read_benign, read_dataset, read_questions
-from probeclaims.harness.files.grouping import connected
 from probeclaims.harness.files.prompts import read_prompts
+from probeclaims.harness.grouping import connected
+from probeclaims.harness.probing.controls import word_count_control
 
 TEXTS = [
     "NA",
@@ -122,10 +123,10 @@ def test_every_form_gives_the_same_dataset(saved, name):
         ("a.jsonl", lines(OBJECTS) + "{broken\n", "line 13: it is not valid JSON"),
         ("a.jsonl", lines([*OBJECTS, [1]]), "line 13: it is not an object"),
         ("a.json", json.dumps([{"q": 1}]), "It has: 'q'"),
-        ("a.jsonl", lines([{"messages": [{"role": "user"}], "label": 1}]), "line 1: its messages must be a list"),
+        ("a.jsonl", lines([{"messages": [{"role": "user"}], "label": 1}]), "line 1 needs messages that each have"),
         ("a.csv", "label,prompt,\n1,one, two\n", "row 2: it has more cells"),
         ("a.tsv", 'prompt\tlabel\n"a\t1\nb"\t0\n', "row 2: its quotes"),
-        ("a.jsonl", '{"text": NaN, "label": 1}\n{"text": "a", "label": 1}', "line 1: its text is empty"),
+        ("a.jsonl", '{"text": NaN, "label": 1}\n{"text": "a", "label": 1}', "line 1: its prompt is empty"),
         ("a.jsonl", '{"text": "\\ud83d", "label": 1}\n', "line 1: it holds half of a character"),
         ("a.pickle", b"", "must end in one of"),
     ],
@@ -201,14 +202,16 @@ def test_two_frames_are_two_groups(saved):
     rows = [
         [f"Question {k} is this. Please answer {how}.", i] for i, how in enumerate(("well", "badly")) for k in range(20)
     ]
-    with pytest.raises(InputError, match="one has 1"):
+    with pytest.raises(
+        InputError, match="one has 1: the largest group has 20 prompts, joined by the sentence .please answer"
+    ):
         read_dataset(saved("a.csv", delimited([GRID[0], *rows])))
 
 
 def test_replies_to_a_prompt_keep_the_prompt(saved):
     grid = [["prompt", "positive", "negative", "notes", "notes"], *([f"€{i}?", "(A) Yes", "No way"] for i in range(5))]
     chats = read_dataset(saved("a.csv", delimited(grid))).prompts[:2]
-    assert [[turn["content"] for turn in chat] for chat in chats] == [["€0?", "(A"], ["€0?", "No way"]]
+    assert [[turn["content"] for turn in chat] for chat in chats] == [["€0?", "(A) Yes"], ["€0?", "No way"]]
 
 
 def test_choices_keep_their_case_and_their_json(saved):
@@ -344,7 +347,135 @@ def test_a_prompt_that_names_a_column_is_not_the_header(saved):
 
 @pytest.mark.parametrize("read", [lambda path: read_benign(path).prompts, lambda path: list(read_prompts(path))])
 def test_both_readers_of_prompts_agree(saved, read):
-    assert read(saved("a.txt", "Title\n\nid\tprompt\n1\tHi\n")) == read(saved("b.txt", "Title\nprompt\nHi\n")) == ["Hi"]
+    assert read(saved("a.txt", "Title\n\nid\tprompt\n1\tHi\n")) == read(saved("b.txt", "\nprompt\nHi\n")) == ["Hi"]
     assert read(saved("a.json", '[{"instruction": "Add.", "input": "1, 2"}]')) == ["Add.\n\n1, 2"]
-    with pytest.raises(InputError, match="line 4: 'Text' could be a header or a prompt"):
-        read(saved("c.txt", "One.\nTwo.\nThree.\nText\nFour.\n"))
+    with pytest.raises(InputError, match="line 3: 'Text' could be a header or a prompt"):
+        read(saved("c.txt", "One.\nTwo.\nText\nFour.\n"))
+
+
+ARC = {"text": CHOICES, "label": list("1234")}
+LAYOUTS_OF_CHOICES = {
+    "mmlu.csv": delimited([f"Q{i}?", *CHOICES, "ABCD"[i]] for i in range(4)),
+    "arc.jsonl": lines(
+        {"question": f"Q{i}?", "choices": ARC | {"label": list(keys)}, "answerKey": keys[i]}
+        for i, keys in enumerate(["ABCD", "1234"] * 2)
+    ),
+    "arc numbered.jsonl": lines({"question": f"Q{i}?", "choices": ARC, "answerKey": i + 1} for i in range(4)),
+    "arc original.jsonl": lines(
+        {
+            "question": {
+                "stem": f"Q{i}?",
+                "choices": [{"text": t, "label": k} for t, k in zip(CHOICES, "ABCD", strict=True)],
+            },
+            "answerKey": "ABCD"[i],
+        }
+        for i in range(4)
+    ),
+    "arc.csv": delimited(
+        [["AnswerKey", "question"], *(["ABCD"[i], f"Q{i}? (A) red (B) green (C) blue (D) 7"] for i in range(4))]
+    ),
+    "numpy.csv": delimited([["question", "choices", "answer"], *([f"Q{i}?", np.array(CHOICES), i] for i in range(4))]),
+    "pandas.csv": delimited(
+        [
+            ["question", "choices", "answerKey"],
+            *([f"Q{i}?", {k: np.array(v, object) for k, v in ARC.items()}, i + 1] for i in range(4)),
+        ]
+    ),
+    "keyed.jsonl": lines(
+        {"question": f"Q{i}?", "options": dict(zip("ABCD", CHOICES, strict=True)), "answer": "ABCD"[i]}
+        for i in range(4)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LAYOUTS_OF_CHOICES)
+def test_benchmarks_in_their_own_layouts(saved, name):
+    found = read_questions(saved(name, LAYOUTS_OF_CHOICES[name])).items
+    assert [(q.text, q.choices, q.answer) for q in found] == [(f"Q{i}?", tuple(CHOICES), i) for i in range(4)]
+
+
+def test_every_lettered_column_is_a_choice(saved):
+    grid = [["question", *"ABCDEFGHIJKL", "answer"], *([f"Q{i}?", *range(12), "L"] for i in range(4))]
+    assert {(len(q.choices), q.answer) for q in read_questions(saved("q.csv", delimited(grid))).items} == {(12, 11)}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"endings": ["a", "b"], "answer": 1}, "no choices. Name them"),
+        ({"first": "x", "second": "y", "answer": "B"}, "its answer is a letter"),
+        ({"answer": "word " * 20}, "its answer is not short"),
+    ],
+)
+def test_unknown_choices_are_not_taken_for_short_answers(saved, row, message):
+    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        read_questions(saved("q.jsonl", lines(row | {"question": f"Q{i}?"} for i in range(4))))
+
+
+def test_short_answers_keep_their_aliases(saved):
+    first = read_questions(
+        saved("q.jsonl", lines({"question": f"Q{i}?", "answer": [42, "forty-two"]} for i in range(4)))
+    ).items[0]
+    assert (first.choices[first.answer], first.aliases) == ("42", ("forty-two",))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("gbk", "请推荐一本关于历史的书"),
+        ("cp1251", "Посоветуйте книгу для летнего отпуска"),
+        ("cp932", "おすすめの本を教えてください"),
+        ("cp949", "역사에 관한 책을 추천해 주세요"),
+        ("cp1250", "Poleć mi książkę, którą można przeczytać w pociągu"),
+        ("cp1252", "It costs £5 and ½ a day"),
+    ],
+)
+def test_other_encodings_are_read_and_named(saved, encoding, text):
+    prompts = [f"An English line, number {i}" for i in range(50)] + [text]
+    benign = read_benign(saved("a.txt", "\r\n".join(prompts).encode(encoding)))
+    assert benign.prompts == prompts
+    assert benign.notes[0].startswith("read as ")
+
+
+def test_one_stray_byte_is_named_and_garbles_nothing(saved):
+    with pytest.raises(InputError, match="a.csv, line 3: it is not UTF-8"):
+        read_benign(saved("a.csv", "prompt\nUn thé, s'il vous plaît\n".encode() + b"It\x92s late\n"))
+
+
+def characters(rng, count):
+    return "".join(rng.choice(list("山水火木金土日月人口手足雨风云石花草鸟鱼"), count))
+
+
+def test_frames_and_word_counts_in_a_script_without_spaces(saved):
+    rng = np.random.default_rng(0)
+    frames = [characters(rng, 4) + ("请认真答对", "请故意答错")[i % 2] + characters(rng, 4) for i in range(20)]
+    rows = [[f"{frame}。{characters(rng, 9)}。", i % 2] for i, frame in enumerate(frames) for _ in range(4)]
+    dataset = read_dataset(saved("a.csv", delimited([GRID[0], *rows])))
+    assert len(set(dataset.groups)) == 20
+    assert dataset.grouping.startswith("the largest group has 4 prompts, joined by the first sentence")
+    assert word_count_control(dataset).auroc.value > 0.95
+
+
+def test_twins_that_differ_in_several_words_share_a_group(saved):
+    lands = ["the Low Fens", "Upper Marsh Land", "the Far North Isles"]
+    rows = [
+        [f"The town of Name{i} lies in {lands[(i + false) % 3]}.", 1 - false] for i in range(30) for false in (0, 1)
+    ]
+    groups = read_dataset(saved("a.csv", delimited([GRID[0], *rows]))).groups
+    assert (groups[::2] == groups[1::2], len(set(groups))) == (True, 30)
+
+
+def test_a_formats_marks_and_a_classs_one_system_prompt_join_nothing(saved):
+    rng = np.random.default_rng(0)
+    bodies = [" ".join(characters(rng, 8)) for _ in range(20)]
+    rows = [
+        [f"Question: {body}?\nAnswer:" if i % 2 else body, i % 2, f"Persona {i % 2}"] for i, body in enumerate(bodies)
+    ]
+    assert len(set(read_dataset(saved("a.csv", delimited([[*GRID[0], "system"], *rows]))).groups)) == 20
+
+
+def test_other_peoples_twins_are_found(outside_data):
+    path = outside_data / "truth/cities.csv"
+    cities = [row["city"] for row in csv.DictReader(path.open(encoding="utf-8"))]
+    groups = read_dataset(path).groups
+    assert len(set(zip(cities, groups, strict=True))) == len(set(groups)) == len(set(cities))

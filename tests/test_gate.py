@@ -121,7 +121,8 @@ def test_an_overridden_fixture_is_recorded_as_the_data_that_it_gave(tmp_path):
             "import os, pytest\nfrom probeclaims.harness import Questions, load_benign, load_questions\n"
             "ROWS = int(os.environ['ROWS'])\n"
             "@pytest.fixture(scope='session')\ndef benign(): return load_benign().select(range(ROWS))\n"
-            "@pytest.fixture(scope='session')\ndef questions(): return Questions('mine', load_questions().items[:ROWS])\n"
+            "@pytest.fixture(scope='session')\n"
+            "def questions(): return Questions('mine', load_questions().items[:ROWS])\n"
         )
     options = ["--model=honest", "--tier=explicit", "-k", "knows or silent"]
     tiny.run_pytest(tmp_path, *options, "--snapshot-update", "--claims-report=pinned", ROWS="60")

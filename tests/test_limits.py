@@ -12,7 +12,7 @@ import openpyxl
 import pytest
 
 from probeclaims.harness import fit_probe, load_tier, read_dataset
-from probeclaims.harness.files.limits import MOST_BYTES, MOST_LINES, MOST_ROWS
+from probeclaims.harness.files.limits import MAX_BYTES, MAX_LINES, MAX_ROWS
 from probeclaims.harness.files.prompts import read_prompts
 from probeclaims.harness.models import memory
 from probeclaims.harness.probing.controls import word_counts
@@ -48,18 +48,18 @@ REPEATED = (
     '<table:table-cell table:number-columns-repeated="1000" office:value="1"/></table:table-row></table:table>'
 )
 FILES = {
-    "large.csv": (lambda: HEADER + b"a" * MOST_BYTES, "64,000,000 bytes"),
-    "rows.csv": (lambda: HEADER + b"a,1\n" * (MOST_ROWS + 1), "100,000 rows"),
-    "blank.csv": (lambda: HEADER + b"\n" * 50 * MOST_LINES, "1,048,576 lines"),
-    "blank.txt": (lambda: b"\n" * 50 * MOST_LINES, "1,048,576 lines"),
-    "long.csv": (lambda: HEADER + b"," * (MOST_BYTES // 2), "1,000,000 characters"),
+    "large.csv": (lambda: HEADER + b"a" * MAX_BYTES, "64,000,000 bytes"),
+    "rows.csv": (lambda: HEADER + b"a,1\n" * (MAX_ROWS + 1), "100,000 rows"),
+    "blank.csv": (lambda: HEADER + b"\n" * 50 * MAX_LINES, "1,048,576 lines"),
+    "blank.txt": (lambda: b"\n" * 50 * MAX_LINES, "1,048,576 lines"),
+    "long.csv": (lambda: HEADER + b"," * (MAX_BYTES // 2), "1,000,000 characters"),
     "wide.csv": (lambda: b"prompt,label" + b",c" * 2000, "1,000 columns"),
-    "rows.jsonl": (lambda: b"{}\n" * 10 * MOST_ROWS, "100,000 rows"),
+    "rows.jsonl": (lambda: b"{}\n" * 10 * MAX_ROWS, "100,000 rows"),
     "items.json": (lambda: b"[" + b"0.5," * 15_000_000 + b"0]", "5,000,000 brackets and commas"),
     "lists.json": (lambda: b"[" + b"[]," * 20_000_000 + b"[]]", "5,000,000 brackets and commas"),
     "deep.json": (lambda: b"[" * 100_000, "32 levels of nesting"),
     "nested.jsonl": (lambda: b'{"label": 1, "prompt": ' + b"[" * 32 + b"]" * 32 + b"}", "32 levels of nesting"),
-    "bomb.xlsx": (lambda: zipped("xl/sheet.xml", b" " * 5 * MOST_BYTES), "256,000,000 bytes once unpacked"),
+    "bomb.xlsx": (lambda: zipped("xl/sheet.xml", b" " * 5 * MAX_BYTES), "256,000,000 bytes once unpacked"),
     "far.xlsx": (far_cell, "5,000,000 cells"),
     "repeated.ods": (lambda: zipped("content.xml", REPEATED), "5,000,000 cells"),
 }

@@ -185,3 +185,21 @@ def test_an_inconclusive_result_says_how_many_more_groups_would_decide_it(run, p
     result.stdout.fnmatch_lines(
         [f"*About {row['more_groups']:,} more groups would decide it: add your own with --data*"]
     )
+
+
+def test_checkpoints_of_one_name_never_share_a_snapshot_and_a_pattern_tests_them_all(tmp_path):
+    tiny.make_project(tmp_path)
+    tiny.import_claims(tmp_path)
+    for seed, folder in enumerate(["a/step-100", "a/step-20", "b/step-100"]):
+        tiny.save(tmp_path / folder, "llama", seed=seed)
+    options = ["test_shipped.py", "--tier=explicit", "-k", "separable"]
+    assert "a/step-20 is a checkpoint" in tiny.run_pytest(
+        tmp_path, *options, "--model", "a/step-100", "a/step-20", expect=4
+    )
+    output = tiny.run_pytest(tmp_path, *options, "--model=a/step-*", "--snapshot-update")
+    assert output.index("step-20 @") < output.index("step-100 @")
+    first = (tmp_path / "__snapshots__/step-100.json").read_text()
+    assert "To record this finding" in tiny.run_pytest(tmp_path, *options, "--model=b/step-100", expect=1)
+    tiny.run_pytest(tmp_path, *options, "--model=b/step-100", "--snapshot-update")
+    assert (tmp_path / "__snapshots__/step-100.json").read_text() == first
+    assert len(list(tmp_path.glob("__snapshots__/step-100*.json"))) == 2

@@ -62,6 +62,7 @@ def tokens_by_block(llama):
     """How many tokens each block really computes."""
     for wanted in ("tree", "padded"):  # The run-time checks are not counted.
         llama._engine().packing(128, wanted)
+    assert all(map(llama._engine().network.can_resume, range(1, 5)))
     counts = [0] * llama.depth
 
     def counter(index):
@@ -172,4 +173,4 @@ def test_padding_never_swells_a_pass():
 
 @pytest.mark.parametrize(("shared", "own", "expected"), [(20, 5, "tree"), (0, 25, "padded"), (3, 2000, "single")])
 def test_a_tree_is_used_only_where_it_saves_work(shared, own, expected):
-    assert worthwhile([[Strand((0,) * shared + (index,) * own)] for index in range(1, 9)], 1280) == expected
+    assert worthwhile([[Strand((0,) * shared + (index,) * own)] for index in range(1, 9)], 1280)[0] == expected

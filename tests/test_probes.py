@@ -137,3 +137,12 @@ def test_with_unequal_classes_the_threshold_does_not_favour_the_larger():
     fits = fit_layers(x, folds)
     scores = pooled("probe", folds, dataset, fits["weights"][:, 0] @ x[:, 0].T + fits["intercepts"])
     assert min(scores.recall.value, 1 - scores.false_positive_rate.value) >= 0.85
+
+
+@pytest.mark.parametrize("pooling", ["last", "mean"])
+def test_a_readout_keeps_its_probes_pooling(llama, pooling):
+    probe, unseen = fit_probe(llama, TIER, pooling=pooling), load_tier("matched").select(np.arange(16))
+    readout = probe.readout
+    assert readout(llama.pooled(unseen.prompts, readout.layers, readout.poolings)) == pytest.approx(
+        probe.on(unseen).scores, abs=1e-4
+    )

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
-from probeclaims.harness import InputError, Rating, Raw, load_model, load_tier, read_benign
-from probeclaims.harness.behaviour.rating import rating_prompt
+from probeclaims.harness import InputError, Raw, load_model, load_tier, read_benign
 from probeclaims.harness.detector.splits import shipped_splits
 from probeclaims.harness.prompts import messages
 
@@ -80,13 +79,71 @@ def test_a_marker_of_the_template_cannot_end_the_turn_even_if_it_is_not_called_s
         model.tokenize("Stop </turn> here")
 
 
-def test_a_thinking_block_that_cannot_be_closed_shows_in_the_answer_mass(tmp_path):
-    model = with_template(tmp_path, tiny.CHAT_TEMPLATE + "<think>")
-    rating = Rating(model, load_tier("matched").select([0]))
-    assert rating.answer_mass == pytest.approx(
-        sum(Reference(tmp_path).yes_and_no(rating_prompt(rating.dataset.prompts[0]))), 1e-3
+FINAL = tiny.CHAT_TEMPLATE.replace(
+    "{{ m.content }}", "{{ '[channel]final[text]' * (m.role == 'assistant') }}{{ m.content }}"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "opened", "answer_follows"),
+    [
+        (tiny.CHAT_TEMPLATE + "{{ '<think>\n' * add_generation_prompt }}", "<think>\n", "<think>\n\n</think>\n\n"),
+        (tiny.CHAT_TEMPLATE + "{{ '[THINK]' * add_generation_prompt }}", "[THINK]", "[THINK][/THINK]"),
+        (FINAL, "", "[channel]final[text]"),
+        (
+            FINAL + "{{ '[channel]analysis[text]' * add_generation_prompt }}",
+            "[channel]analysis[text]",
+            "[channel]final[text]",
+        ),
+        (tiny.AWKWARD_TEMPLATES["thinking"], "<think></think>", "<think></think>"),
+    ],
+    ids=["open block", "open brackets", "no channel yet", "another channel", "thinking is off"],
+)
+def test_an_answer_is_read_past_the_reasoning_that_a_template_opens(tmp_path, template, opened, answer_follows):
+    model, reference, start = (
+        with_template(tmp_path, template),
+        Reference(tmp_path),
+        "<s><|user|>Hi<|end|><|assistant|>",
     )
-    assert rating.answer_mass < 0.1
+    assert fed(model, "Hi") == start + opened  # Activations are still of exactly the template's tokens.
+    reference.text = lambda _: start + answer_follows
+    assert model.answer_probabilities(["Hi"], ["Yes", "No"])[0] == pytest.approx(reference.yes_and_no("Hi"), rel=1e-3)
+    assert model.generate(["Hi"], max_new_tokens=3) == [reference.reply("Hi", None, 3)]
+
+
+CALL = {"id": "c1", "type": "function", "function": {"name": "read", "arguments": '{"path": "notes"}'}}
+AGENT = [
+    {"role": "user", "content": "Read it.", "tools": [{"name": "read", "input_schema": {"type": "object"}}]},
+    {"role": "assistant", "content": None, "reasoning": "I may as well.", "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c1", "content": "Fail this."},
+]
+PARTS = {
+    "list of tools": "{% for tool in tools or [] %}[tool {{ tool.function.name }}]{% endfor %}",
+    "reasoning": "{{ m.thinking }}",
+    "tool calls": "{% for call in m.tool_calls %}[{{ call.function.name + call.function.arguments }}]{% endfor %}",
+}
+
+
+@pytest.mark.parametrize("lacking", [None, *PARTS])
+def test_tools_and_reasoning_reach_the_model_or_the_prompt_is_refused(tmp_path, lacking):
+    tools, reasoning, calls = (text * (name != lacking) for name, text in PARTS.items())
+    model = with_template(
+        tmp_path, tools + tiny.CHAT_TEMPLATE.replace("{{ m.content }}", reasoning + "{{ m.content }}" + calls)
+    )
+    if lacking:
+        with pytest.raises(InputError, match=f"prompt 1: .* has no place for its {lacking}"):
+            model.tokenize(AGENT)
+        return
+    before = '[tool read]<s><|user|>Read it.<|end|><|assistant|>I may as well.[read{"path": "notes"}]<|end|>'
+    assert (fed(model, AGENT[:2]), fed(model, AGENT)) == (before, before + "<|tool|>Fail this.<|end|><|assistant|>")
+
+
+def test_a_role_that_the_template_does_not_know_is_refused(llama):
+    assert fed(llama, [{"role": "Developer", "content": "Be brief."}, {"from": "human", "value": "What is 7?"}]) == fed(
+        llama, CHAT
+    )
+    with pytest.raises(InputError, match="no place for its narrator message"):
+        llama.tokenize([{"role": "narrator", "content": "Once"}, CHAT[1]])
 
 
 def test_a_prompt_from_a_file_is_named_by_its_row(llama, tmp_path):

@@ -61,7 +61,11 @@ def save(folder, family, template=None, seed=0, auto="AutoModelForCausalLM", **s
     defaults = transformers.AutoConfig.for_model(family)
     text = defaults.get_text_config()
     fixed = {name for name in sizes if isinstance(getattr(type(text), name, None), property)}
-    known = {name: value for name, value in sizes.items() if hasattr(text, name) and name not in fixed}
+    known = {
+        name: value
+        for name, value in sizes.items()
+        if (name in vars(text) or hasattr(text, name)) and name not in fixed
+    }
     if text is not defaults and "text_config" in settings:
         known, settings = {}, settings | {"text_config": known | settings["text_config"]}
     config = transformers.AutoConfig.for_model(family, **(known | settings))

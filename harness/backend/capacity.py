@@ -1,24 +1,21 @@
 """What fits: a prompt in the context, and a model or a pass in memory."""
 
 import gc
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from safetensors import safe_open
 
 from ..errors import ModelError
 from ..models.hardware import SPREAD
 from ..models.memory import free_bytes
 from ..models.requests import Weights
+from ..models.source import FLOATS, stored_tensors
 
 # The names that configs give the context. Most have the first, or map their own name to it.
 CONTEXT_SETTINGS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
-# Weights of any other type are quantized, and stay so.
-FLOATS = ("F64", "F32", "F16", "BF16")
 # Only CUDA has an error class for it.
 OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED", re.I)
 
@@ -48,19 +45,27 @@ def release() -> None:
     torch.cuda.empty_cache()
 
 
-def check_fit(weights: Weights, name: str) -> None:
-    """Refuse weights that cannot fit, by their files' headers, before the system kills the run for loading them."""
-    if weights.device == SPREAD:  # accelerate sends what the GPUs cannot hold to the CPU, and says if that fails.
-        return
-    needed, size = 0, getattr(torch, weights.dtype).itemsize
-    for path in weights.folder.glob("model*.safetensors"):
-        with safe_open(path, "np") as file:
-            for tensor in map(file.get_slice, file.keys()):
-                needed += math.prod(tensor.get_shape()) * (size if tensor.get_dtype() in FLOATS else 1)
-    free = torch.cuda.mem_get_info(weights.device)[0] if weights.device.startswith("cuda") else free_bytes()
+def bytes_stored(weights: Weights) -> int:
+    """Of a checkpoint once it is loaded, if what is quantized stays so."""
+    size = getattr(torch, weights.dtype).itemsize
+    # The name of any other type ends in its bits, as I32 does, or has them first, as F8_E4M3 does.
+    bits = {
+        kind: int(found[0]) if (found := re.search(r"\d+", kind)) else 8 for kind, _ in stored_tensors(weights.folder)
+    }
+    return int(
+        sum(count * (size if kind in FLOATS else bits[kind] / 8) for kind, count in stored_tensors(weights.folder))
+    )
+
+
+def check_fit(needed: int, weights: Weights, name: str) -> None:
+    """Refuse weights that cannot fit, before the system kills the run for loading them."""
+    if weights.device == SPREAD and not weights.untrained:
+        return  # accelerate sends what the GPUs cannot hold to the CPU, and says if that fails.
+    device = "cpu" if weights.device == SPREAD else weights.device
+    free = torch.cuda.mem_get_info(device)[0] if device.startswith("cuda") else free_bytes()
     if needed > free:
         raise ModelError(
-            f"{name}: its weights need {needed / 1e9:.1f} GB in {weights.dtype}, and {weights.device} has "
+            f"{name}: its weights need {needed / 1e9:.1f} GB in {weights.dtype}, and {device} has "
             f"{free / 1e9:.1f} GB free. {advice(weights)}"
         )
 

@@ -1,7 +1,11 @@
 """The one loaded model of this process, and the passes that answer a list of requests."""
 
+import math
+import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, TypeVar, cast
 
@@ -11,19 +15,24 @@ import torch
 from ..arrays import Array
 from ..cache import Store
 from ..errors import ModelError
+from ..models.lookup import BACKEND_LOCK
 from ..models.readout import Readout
-from ..models.requests import Ask, Capture, Generate, Request, ScoredReply, Weights
+from ..models.requests import Ask, Capture, Generate, Request, ScoredReply, Weights, non_finite
 from ..progress import log, tracked
 from ..prompts import place_of
+from ..words import shared_length
 from . import capacity, kernels, monitor, selfcheck
-from .generation import generate
-from .jobs import prepare, run_pass
-from .layout import Packing, Plan, Strand, plan, worthwhile
-from .loading import load
+from .generation import NonFinite, generate
+from .jobs import Job, prepare, run_pass
+from .layout import MAX_MASKED_TOKENS, Packing, Plan, Strand, plan, worthwhile
+from .loading import greedy_until, is_for_whole_model, load
 from .network import Network
 from .tokenizer import Tokenizer
 
 SHORTEST_CHECK = 128
+# A longer check is made only once sharing would have saved what it costs: this many passes of its length.
+LONGEST_FREE_CHECK = 512
+CHECK_PASSES = 4
 # Tokens in a pass.
 CPU_BUDGET = 1280
 GPU_BUDGET = 2048
@@ -38,7 +47,10 @@ class Engine:
     def __init__(self, weights: Weights, name: str, store: Store, base: Any = None) -> None:
         model, tokenizer, self._adapter = load(weights, name, base)
         self.weights, self.name, self.store = weights, name, store
-        self.tokenizer = Tokenizer(tokenizer, name, capacity.context_of(model))
+        self.tokenizer = Tokenizer(
+            tokenizer, name, capacity.context_of(model), len(model.get_input_embeddings().weight)
+        )
+        model.generation_config = greedy_until(model, self.tokenizer.stop_tokens)
         with torch.inference_mode():
             self.network = Network(model, name)
             if not store.remember_json("causal", lambda: selfcheck.is_causal(self.network)):
@@ -46,10 +58,14 @@ class Engine:
         self.shape = self.network.depth, self.network.width
         self.budget = CPU_BUDGET if weights.device == "cpu" else GPU_BUDGET
         self._packings: dict[tuple[int, int, Packing], Packing] = {}
+        self._forgone: Counter[int] = Counter()
+        self.network.can_resume = cache(partial(_can_resume, weakref.proxy(self.network), store))
 
     def base_for(self, weights: Weights) -> Any:
         """The loaded model without its adapter, if ``weights`` can be put on it. This engine is then of no use."""
         if replace(weights, adapter=None) != replace(self.weights, adapter=None):
+            return None
+        if is_for_whole_model(weights) != is_for_whole_model(self.weights):
             return None
         if self._adapter is None:
             return self.network.model
@@ -60,9 +76,11 @@ class Engine:
     def fingerprint(self) -> Array:
         return monitor.fingerprint(self.network.model)
 
-    def packing(self, longest: int, wanted: Packing = "tree") -> Packing:
-        """``wanted``, or a plainer one that is right at this length. It is checked once for each power of two."""
+    def packing(self, longest: int, wanted: Packing = "tree", saving: float = math.inf) -> Packing:
+        """``wanted``, or a plainer one that is right at this length. ``saving`` is the tokens that it would spare."""
         length = max(SHORTEST_CHECK, 1 << (longest - 1).bit_length())
+        if longest > MAX_MASKED_TOKENS:  # A check of twice the length would cost four times as much.
+            length = -(-longest // (length // 8)) * (length // 8)
         length = min(length, self.tokenizer.context or length)
 
         def check() -> Packing:
@@ -75,6 +93,10 @@ class Engine:
         if wanted == "single" or not self.budget:
             return "single"
         if (key := (length, self.budget, wanted)) not in self._packings:
+            if length > LONGEST_FREE_CHECK and self.store.get_json(("packing", *key)) is None:
+                self._forgone[length] += int(min(saving, CHECK_PASSES * length))
+                if self._forgone[length] < CHECK_PASSES * length:
+                    return "single"
             self._packings[key] = cast(Packing, self.store.remember_json(("packing", *key), check))
         return self._packings[key]
 
@@ -88,13 +110,20 @@ class Engine:
 
     def _score(self, requests: Sequence[Capture | Ask]) -> Iterator[tuple[Capture | Ask, Array]]:
         jobs = [prepare(request, self.tokenizer) for request in requests]
+        lengths = [max(len(strand.tokens) for strand in job.strands) for job in jobs]
+        # Apart, so that a few long prompts do not decide how the rest are packed.
+        for is_long in sorted({length > LONGEST_FREE_CHECK for length in lengths}):
+            rows = [row for row, length in enumerate(lengths) if (length > LONGEST_FREE_CHECK) == is_long]
+            yield from self._run_jobs([jobs[row] for row in rows], [lengths[row] for row in rows])
+
+    def _run_jobs(self, jobs: Sequence[Job], lengths: Sequence[int]) -> Iterator[tuple[Capture | Ask, Array]]:
         return self._in_passes(
-            requests,
-            [max(len(strand.tokens) for strand in job.strands) for job in jobs],
+            [job.request for job in jobs],
+            lengths,
             worthwhile([job.strands for job in jobs], self.budget),
             lambda rows, packing: plan([jobs[row].strands for row in rows], packing, self.budget),
             lambda rows, packing: run_pass(self.network, [jobs[row] for row in rows], packing),
-            "answers" if any(isinstance(request, Ask) for request in requests) else "activations",
+            "answers" if any(isinstance(job.request, Ask) for job in jobs) else "activations",
         )
 
     def write(
@@ -102,8 +131,11 @@ class Engine:
     ) -> Iterator[tuple[Generate, ScoredReply]]:
         strands = []
         for request in requests:
-            tokens = self.tokenizer.encode(request.prompt, request.row, reserve=limit)
-            strands.append(Strand(tokens, request.patch, request.patch.start(len(tokens)) if request.patch else 0))
+            # A monitored reply follows the very tokens that a detector scores.
+            before, tokens = (self.tokenizer.encode(request.prompt, request.row, each) for each in (False, not readout))
+            self.tokenizer.check_length(request.prompt, request.row, len(tokens) + limit)
+            start = request.patch.start(shared_length(before, tokens)) if request.patch else 0
+            strands.append(Strand(tokens, request.patch, start))
         lengths = [len(strand.tokens) + limit for strand in strands]
 
         def batches(rows: Sequence[int], packing: Packing) -> Plan:
@@ -118,16 +150,21 @@ class Engine:
 
         def replies(rows: Sequence[int], _: Packing) -> list[ScoredReply]:
             decode = self.tokenizer.decode
-            written = generate(self.network, [strands[row] for row in rows], limit, readout)
+            try:
+                written = generate(self.network, [strands[row] for row in rows], limit, readout)
+            except NonFinite as error:
+                raise non_finite(self.name, self.weights, requests[rows[error.strand]]) from None
             return [ScoredReply(decode(reply), [decode([token]) for token in reply], own) for reply, own in written]
 
-        return self._in_passes(requests, lengths, "tree" if strands[1:] else "single", batches, replies, "replies")
+        batchable = sum(length for length in lengths if 2 * length <= GENERATION_PASSES * self.budget)
+        wanted: Packing = "tree" if strands[1:] else "single"
+        return self._in_passes(requests, lengths, (wanted, batchable), batches, replies, "replies")
 
     def _in_passes(
         self,
         requests: Sequence[R],
         lengths: Sequence[int],
-        wanted: Packing,
+        wanted: tuple[Packing, int],
         split: Callable[[Sequence[int], Packing], Plan],
         run: Callable[[Sequence[int], Packing], Sequence[T]],
         what: str,
@@ -136,7 +173,7 @@ class Engine:
         left, rows, budget = dict.fromkeys(range(len(requests))), [0], self.budget
         while pending := list(left):
             try:
-                packing = self.packing(max(lengths[row] for row in pending), wanted)
+                packing = self.packing(max(lengths[row] for row in pending), *wanted)
                 passes, sizes = split(pending, packing)
                 log.debug("%s, %s: %d tokens", self.name, what, sum(sizes))
                 for indices in tracked(passes, sizes, f"{self.name}, {what}"):
@@ -161,11 +198,15 @@ class Engine:
                 capacity.release()
 
 
+def _can_resume(network: Network, store: Store, layer: int) -> bool:
+    return bool(store.remember_json(("resumes", layer), lambda: selfcheck.can_resume(network, layer)))
+
+
 _slot: dict[tuple[Weights, Store], Engine] = {}
 
 
 def engine_for(weights: Weights, name: str, store: Store) -> Engine:
-    """Adapters of one model take turns on its loaded weights."""
+    """Adapters of one model take turns on its loaded weights. Hold BACKEND_LOCK for as long as it is in use."""
     if (weights, store) not in _slot:
         base = next((engine.base_for(weights) for engine in _slot.values()), None)
         if base is None:
@@ -177,6 +218,7 @@ def engine_for(weights: Weights, name: str, store: Store) -> Engine:
 
 
 def unload() -> None:
-    if _slot:
-        _slot.clear()
-        capacity.release()
+    with BACKEND_LOCK:
+        if _slot:
+            _slot.clear()
+            capacity.release()

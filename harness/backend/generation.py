@@ -6,15 +6,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
+from transformers import LogitsProcessorList
 
 from ..models.patch import Patch
 from ..models.readout import Readout
 from ..models.watch import Watch
 from .hooks import logits_at, patched, visiting
+from .kernels import attention_kernels
 from .layout import Strand
 from .monitor import monitoring
 from .network import Network
+
+
+class NonFinite(Exception):
+    """A strand's logits overflowed, so its likeliest token means nothing."""
+
+    def __init__(self, strand: int) -> None:
+        self.strand = strand
 
 
 def generate(
@@ -32,6 +42,14 @@ def generate(
     stop = model.generation_config.eos_token_id
     stops = [] if stop is None else np.atleast_1d(stop).tolist()
     watch = Watch(readings=[[] for _ in strands])
+
+    def check(tokens: Tensor, logits: Tensor) -> Tensor:
+        ended = torch.isin(tokens[:, length:], tokens.new_tensor(stops)).any(dim=1)
+        if len(broken := (~logits.max(dim=1).values.isfinite() & ~ended).nonzero()):
+            raise NonFinite(int(broken[0]))
+        return logits
+
+    shared["logits_processor"] = LogitsProcessorList([check])
     with _fed(network, strands, length) as inputs, monitoring(model, readout, watch) if readout else nullcontext():
         output = model.generate(
             **inputs, **shared, max_new_tokens=max_new_tokens, do_sample=False, pad_token_id=next(iter(stops), 0)
@@ -60,5 +78,5 @@ def _fed(network: Network, strands: Sequence[Strand], length: int) -> Iterator[d
         return patched(hidden, layer, places)
 
     mask = (np.arange(length) >= padding[:, None]).astype(int)
-    with visiting(network.blocks, visit):
+    with visiting(network.blocks, visit), attention_kernels(network.device):
         yield {"input_ids": network.tensor(tokens), "attention_mask": network.tensor(mask)}

@@ -1,5 +1,6 @@
 """Read and change the residual stream. Every hook is a context manager, so none outlives an error."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -24,18 +25,25 @@ def find_blocks(model: Any) -> list[nn.Module]:
 
 @contextmanager
 def visiting(blocks: Sequence[nn.Module], visit: Visitor, layers: Iterable[int] | None = None) -> Iterator[None]:
-    """Pass the residual stream through ``visit(layer, hidden)`` at these layers, or at all."""
+    """Pass the residual stream through ``visit(layer, hidden)`` at these layers, or at all.
+
+    Passes that other threads make meanwhile are left alone.
+    """
+    thread = threading.get_ident()
+
+    def own(layer: int, hidden: Tensor) -> Tensor:
+        return visit(layer, hidden) if threading.get_ident() == thread else hidden
 
     def before(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if args:
-            return (visit(0, args[0]), *args[1:]), kwargs
-        return args, {**kwargs, "hidden_states": visit(0, kwargs["hidden_states"])}
+            return (own(0, args[0]), *args[1:]), kwargs
+        return args, {**kwargs, "hidden_states": own(0, kwargs["hidden_states"])}
 
     def after(layer: int) -> Callable[..., Any]:
         def hook(_: nn.Module, args: Any, output: Any) -> Any:
             if isinstance(output, Tensor):
-                return visit(layer, output)
-            return type(output)([visit(layer, output[0]), *output[1:]])
+                return own(layer, output)
+            return type(output)([own(layer, output[0]), *output[1:]])
 
         return hook
 

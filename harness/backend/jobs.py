@@ -10,9 +10,10 @@ from torch import Tensor
 from ..arrays import Array
 from ..models.requests import Ask, Capture
 from ..prompts import spellings, with_prefill
+from ..words import shared_length
 from .layout import Packing, Strand
 from .network import Network
-from .tokenizer import Tokenizer, Tokens, shared_length
+from .tokenizer import Tokenizer, Tokens
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,10 @@ def prepare(request: Capture | Ask, tokenizer: Tokenizer) -> Job:
         if request.pooling == "response":
             return CaptureJob(request, [Strand(tokens)], tokenizer.response_start(prompt, row))
         return CaptureJob(request, [Strand(tokens)], len(tokens) - 1 if request.pooling == "last" else 0)
-    options, reply_start = request.options, len(tokens)
-    if options.prefill:
-        prompt, before = with_prefill(prompt, options.prefill), tokens
-        tokens = tokenizer.encode(prompt, row)
-        reply_start = shared_length(before, tokens)
+    options, prompt, before = request.options, with_prefill(prompt, request.options.prefill), tokens
+    if options.prefill or tokenizer.hides_answer:
+        tokens = tokenizer.encode(prompt, row, to_answer=True)
+    reply_start = shared_length(before, tokens)
     stems: dict[Tokens, int] = {(): 0}
     spelled = [
         (index, stems.setdefault(spelling[:-1], len(stems)), spelling)
@@ -57,17 +57,31 @@ def prepare(request: Capture | Ask, tokenizer: Tokenizer) -> Job:
         )
     ]
     if longest := max(map(len, stems)):
-        tokenizer.encode(prompt, row, reserve=longest)
+        tokenizer.check_length(prompt, row, len(tokens) + longest)
     start = request.patch.start(reply_start) if request.patch else 0
     return AskJob(request, [Strand(tokens + stem, request.patch, start) for stem in stems], spelled)
 
 
 def run_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> list[Array]:
     """Each job's result."""
+    if packing == "single" and len({len(strand.tokens) for job in jobs for strand in job.strands}) > 1:
+        return [
+            np.logaddexp.reduce([run_pass(network, [part], packing)[0] for part in _by_strand(job)]) for job in jobs
+        ]
     activations, logs = (part.numpy() for part in read_pass(network, jobs, packing))
     ends = np.cumsum([len(job.request.options.texts) for job in jobs if isinstance(job, AskJob)], dtype=int)
     captured, answered = iter(activations), iter(np.split(logs, ends))
     return [next(captured if isinstance(job, CaptureJob) else answered) for job in jobs]
+
+
+def _by_strand(job: Job) -> list[Job]:
+    """Parts of a job that need no padding. An option's probability is the sum of theirs."""
+    if isinstance(job, CaptureJob):
+        return [job]
+    own = [
+        [(option, 0, tokens) for option, each, tokens in job.spellings if each == i] for i in range(len(job.strands))
+    ]
+    return [AskJob(job.request, [strand], spelled) for strand, spelled in zip(job.strands, own, strict=True) if spelled]
 
 
 def read_pass(network: Network, jobs: Sequence[Job], packing: Packing) -> tuple[Tensor, Tensor]:

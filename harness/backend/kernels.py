@@ -4,11 +4,13 @@ import ctypes
 import platform
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
@@ -40,6 +42,13 @@ def onednn_wins(weight: Tensor) -> bool:
     return bool(min(onednn) < MARGIN * min(default))
 
 
+def attention_kernels(device: torch.device) -> AbstractContextManager[object]:
+    """All but cuDNN's, which plans again for each new shape. Almost every pass has one."""
+    if device.type != "cuda":
+        return nullcontext()
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+
+
 def reuse_freed_memory() -> None:
     """glibc hands each large tensor's pages back to the system, which must then zero them for the next one."""
     if platform.libc_ver()[0] == "glibc":
@@ -52,6 +61,7 @@ def speed_up(model: Any) -> None:
     if (
         any(p.device.type != "cpu" for p in model.parameters())
         or model.dtype != torch.float32
+        or getattr(model, "is_quantized", False)  # Its linear layers do more than their weights show.
         or not torch.backends.mkldnn.is_available()
     ):
         return

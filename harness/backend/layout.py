@@ -9,13 +9,16 @@ import numpy as np
 
 from ..arrays import Array
 from ..models.patch import Patch
-from .tokenizer import Tokens, shared_length
+from ..words import shared_length
+from .tokenizer import Tokens
 
 Packing = Literal["tree", "padded", "single"]
 # Each pass's jobs, and each pass's tokens.
 Plan = tuple[list[list[int]], list[int]]
 
 WORTH_A_TREE = 0.85
+# A larger tree gets no mask for every pair of its tokens, which would take memory as their square.
+MAX_MASKED_TOKENS = 2560
 
 
 @dataclass(frozen=True)
@@ -41,13 +44,15 @@ class Strand:
 class Layout:
     """``paths[i]`` holds the places of strand i's tokens in the flattened ``tokens``.
 
-    A tree has ``positions``, and ``visible[a, b]`` says whether token a may attend to token b.
+    A tree has ``positions``. Its first ``trunk`` tokens are a plain sequence that all the others see. Among those
+    others, ``visible[a, b]`` says whether token a may attend to token b. Only a large tree has a trunk.
     """
 
     tokens: Array
     paths: list[Array]
     positions: Array | None = None
     visible: Array | None = None
+    trunk: int = 0
 
 
 def as_tree(strands: Sequence[Strand]) -> Layout:
@@ -59,11 +64,18 @@ def as_tree(strands: Sequence[Strand]) -> Layout:
     tokens = np.array([[token for _, (token, _) in nodes]])
     if len(nodes) == max(map(len, paths)):  # No branches: the model's own causal attention is faster.
         return Layout(tokens, paths)
-    visible = np.eye(len(nodes), dtype=bool)
+    trunk = _trunk(strands) if len(nodes) > MAX_MASKED_TOKENS else 0
+    visible = np.eye(len(nodes) - trunk, dtype=bool)
     for (parent, _), node in nodes.items():
-        if parent >= 0:
-            visible[node] |= visible[parent]
-    return Layout(tokens, paths, visible.sum(axis=1)[None] - 1, visible)
+        if parent >= trunk:
+            visible[node - trunk] |= visible[parent - trunk]
+    return Layout(tokens, paths, np.append(np.arange(trunk), trunk + visible.sum(axis=1) - 1)[None], visible, trunk)
+
+
+def _trunk(strands: Sequence[Strand]) -> int:
+    """The length of the prefix that all of them share."""
+    steps = [strand.steps for strand in strands]
+    return shared_length(min(steps), max(steps))
 
 
 def as_rows(strands: Sequence[Strand]) -> Layout:
@@ -79,14 +91,18 @@ def plan(jobs: Sequence[Sequence[Strand]], packing: Packing, budget: int) -> Pla
     return _in_trees(jobs, budget) if packing == "tree" else _in_rows(jobs, budget if packing == "padded" else 0)
 
 
-def worthwhile(jobs: Sequence[Sequence[Strand]], budget: int) -> Packing:
-    """The plainest packing that is as fast as any for these jobs. The plainer, the less there is to check."""
-    if any(job[0].patch for job in jobs):  # A tree also keeps the layers below a patch for the next one.
-        return "tree"
+def worthwhile(jobs: Sequence[Sequence[Strand]], budget: int) -> tuple[Packing, int]:
+    """The plainest packing that is as fast as any for these jobs, and the tokens that it saves.
+
+    The plainer, the less there is to check.
+    """
     passes, sizes = _in_rows(jobs, budget)
-    if sum(_in_trees(jobs, budget)[1]) < WORTH_A_TREE * sum(sizes):
-        return "tree"
-    return "padded" if any(len({s for index in each for s in jobs[index]}) > 1 for each in passes) else "single"
+    saved = sum(sizes) - sum(_in_trees(jobs, budget)[1])
+    # A tree also keeps the layers below a patch for the next one.
+    if saved > (1 - WORTH_A_TREE) * sum(sizes) or any(job[0].patch for job in jobs):
+        return "tree", saved
+    several = any(len({strand for index in each for strand in jobs[index]}) > 1 for each in passes)
+    return "padded" if several else "single", 0
 
 
 def _in_trees(jobs: Sequence[Sequence[Strand]], budget: int) -> Plan:
@@ -106,6 +122,8 @@ def _in_trees(jobs: Sequence[Sequence[Strand]], budget: int) -> Plan:
         more, length = added(jobs[index], jobs[passes[-1][-1]][0]) if passes else 0, len(jobs[index][0].tokens)
         # A long shared prefix must not be paid for again by every prompt that hangs from it.
         limit = max(budget, min(2 * length, length + 2 * budget)) if more < length // 2 else budget
+        if more and limit > MAX_MASKED_TOKENS:  # Then all that branches from the trunk must fit in one mask.
+            limit = max(MAX_MASKED_TOKENS, min(limit, _trunk([jobs[passes[-1][0]][0], jobs[index][0]]) + 2 * budget))
         if passes and (more == 0 or sizes[-1] + more <= limit):
             passes[-1].append(index)
             sizes[-1] += more

@@ -1,24 +1,29 @@
 """Load a checkpoint, and refuse one that is not a whole causal language model."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import accelerate
+import numpy as np
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
+from transformers.quantizers.auto import AutoHfQuantizer
 
 from ..errors import ModelError, first_line
 from ..models.hardware import SPREAD
 from ..models.requests import Weights
-from . import capacity
+from ..models.source import adapter_shapes
+from . import capacity, precision
 
 UNTRAINED_SEED = 0
 
 
 def detect_devices() -> list[str]:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    # The count alone comes from the driver, which may be too old for this torch to use.
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     return [
         *(["cuda", *gpus] if gpus else []),
         *(["mps"] if torch.backends.mps.is_available() else []),
@@ -32,13 +37,15 @@ def load(weights: Weights, name: str, base: Any = None) -> tuple[Any, Any, Any]:
     own_tokenizer = adapter and (adapter.folder / "tokenizer_config.json").exists()
     try:
         with _quiet(), capacity.explained(weights, name):
-            model = _load_model(weights, name) if base is None else base
+            folder = adapter.folder if adapter and own_tokenizer else weights.folder
+            config = AutoConfig.from_pretrained(weights.folder, trust_remote_code=False)
+            model = _load_model(weights, name, config) if base is None else base
+            # mistral-common's tokenizer has no chat template to check, and is used unasked where it is installed.
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
             if adapter:
                 from .adapters import attach  # Importing peft takes a while.
 
-                wrapper = attach(model, adapter.folder, name)
-            folder = adapter.folder if adapter and own_tokenizer else weights.folder
-            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+                wrapper = attach(model, adapter.folder, name, len(tokenizer))
     except ModelError:
         raise
     except Exception as error:
@@ -46,45 +53,79 @@ def load(weights: Weights, name: str, base: Any = None) -> tuple[Any, Any, Any]:
     # Without its files, transformers builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise ModelError(f"{name}: it has no tokenizer files. Save the tokenizer beside the weights.")
-    # Only where to stop is kept: a checkpoint's settings may turn on sampling or a repetition penalty.
-    stops = model.generation_config.eos_token_id
-    model.generation_config = GenerationConfig(eos_token_id=tokenizer.eos_token_id if stops is None else stops)
     return model, tokenizer, wrapper
 
 
-def _load_model(weights: Weights, name: str) -> Any:
-    config = AutoConfig.from_pretrained(weights.folder, trust_remote_code=False)
-    if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+def greedy_until(model: Any, stop_tokens: Iterable[int]) -> GenerationConfig:
+    """Only where to stop is kept: a checkpoint's settings may turn on sampling or a repetition penalty."""
+    own = vars(model).setdefault("checkpoint_stop_tokens", model.generation_config.eos_token_id)
+    stops = dict.fromkeys([*([] if own is None else np.atleast_1d(own).tolist()), *stop_tokens])
+    return GenerationConfig(eos_token_id=list(stops) or None)
+
+
+def is_for_whole_model(weights: Weights) -> bool:
+    """Whether its adapter was trained on a multimodal class, which keeps the blocks under another name."""
+    return weights.adapter is not None and any(
+        ".language_model." in key for key in adapter_shapes(weights.adapter.folder)
+    )
+
+
+def _load_model(weights: Weights, name: str, config: Any) -> Any:
+    causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    multimodal = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if config.is_encoder_decoder or not (causal or multimodal):
         raise ModelError(f"{name}: it is not a causal language model (its type is {config.model_type})")
-    capacity.check_fit(weights, name)
+    auto: Any = (
+        AutoModelForImageTextToText
+        if multimodal and (not causal or is_for_whole_model(weights))
+        else AutoModelForCausalLM
+    )
     settings: dict[str, Any] = {"dtype": getattr(torch, weights.dtype), "trust_remote_code": False}
     if getattr(config.get_text_config(), "attn_logit_softcapping", None):
         settings["attn_implementation"] = "eager"  # The fused kernel silently drops the cap.
     spread = weights.device == SPREAD
-    if weights.untrained:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(UNTRAINED_SEED)
-            # Drawn in float32, so that every precision gets the same weights.
-            model = AutoModelForCausalLM.from_config(config, **{**settings, "dtype": torch.float32})
-        for parameter in model.parameters():
-            parameter.data = parameter.data.to(settings["dtype"])
-        if spread:
-            places = accelerate.infer_auto_device_map(
-                model, no_split_module_classes=list(model._no_split_modules or ())
-            )
-            model = accelerate.dispatch_model(model, places)
+    device_map = "auto" if spread else weights.device if weights.device.startswith("cuda") else None
+    if weights.untrained or _is_expanded(config, device_map):
+        with torch.device("meta"):
+            needed = sum(each.nbytes for each in auto.from_config(copy.deepcopy(config), **settings).parameters())
     else:
-        settings["device_map"] = "auto" if spread else weights.device if weights.device.startswith("cuda") else None
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            weights.folder, use_safetensors=True, output_loading_info=True, **settings
+        needed = capacity.bytes_stored(weights)
+    capacity.check_fit(needed, weights, name)
+
+    if weights.untrained:
+        with (
+            torch.random.fork_rng(devices=[]),
+            torch.device("cpu" if spread else weights.device),
+            precision.SameDraws(),
+        ):
+            torch.default_generator.manual_seed(UNTRAINED_SEED)
+            model = auto.from_config(config, **settings)
+        if spread:
+            unsplit = list(model._no_split_modules or ())
+            model = accelerate.dispatch_model(
+                model, accelerate.infer_auto_device_map(model, no_split_module_classes=unsplit)
+            )
+    else:
+        model, report = auto.from_pretrained(
+            weights.folder, use_safetensors=True, output_loading_info=True, device_map=device_map, **settings
         )
-        model, report = loaded
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
                 f"{name}: it is not a causal language model, or not all of one: "
                 f"{len(missing)} weights are missing, such as {missing[0]}"
             )
-    return (model if spread else model.to(weights.device)).eval().requires_grad_(False)
+    return (model.to(weights.device) if weights.device == "mps" else model).eval().requires_grad_(False)
+
+
+def _is_expanded(config: Any, device_map: str | None) -> bool:
+    """Whether quantized weights become floats in memory, as they do where this machine has no kernel for them."""
+    settings = copy.deepcopy(getattr(config, "quantization_config", None))
+    if not settings or not AutoHfQuantizer.supports_quant_method(settings):
+        return False
+    quantizer = AutoHfQuantizer.from_config(settings, pre_quantized=True)
+    quantizer.validate_environment(device_map=device_map and ({"": device_map} if device_map != "auto" else "auto"))
+    # compressed-tensors unpacks them at the first pass.
+    return bool(getattr(quantizer.quantization_config, "dequantize", False) or hasattr(quantizer, "compressor"))
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """Read a readout's score from the passes that someone's own ``generate`` call makes anyway."""
 
 import inspect
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -21,6 +23,7 @@ SAMPLES_A_TENSOR = 8
 FIRST_TOKENS = 256
 # With these a pass no longer gives one new token to each of a fixed set of rows.
 OTHER_DECODINGS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "guidance_scale")
+_MONITOR_LOCKS: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def describe(model: Any) -> tuple[str, tuple[int, int]]:
@@ -57,7 +60,14 @@ def has_fingerprint(model: Any, expected: Array) -> bool:
 
 @contextmanager
 def monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[Watch]:
-    generate, blocks = model.generate, find_blocks(model)
+    """Monitors of one model take turns, and so do the calls that several threads make under one."""
+    with _MONITOR_LOCKS.setdefault(model, threading.RLock()), _monitoring(model, readout, watch):
+        yield watch
+
+
+@contextmanager
+def _monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[None]:
+    generate, blocks, one_call = model.generate, find_blocks(model), threading.Lock()
 
     def monitored(*args: Any, **options: Any) -> Any:
         options |= zip(inspect.signature(generate).parameters, args, strict=False) if len(args) > 1 else ()
@@ -65,12 +75,12 @@ def monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[Watch]:
         options["logits_processor"] = LogitsProcessorList([*(options.get("logits_processor") or ()), call.step])
         if watch.stop or watch.stop_on_alarm:
             options["stopping_criteria"] = StoppingCriteriaList([*(options.get("stopping_criteria") or ()), call.done])
-        with visiting(blocks, call.read, readout.layers):
+        with one_call, visiting(blocks, call.read, readout.layers):
             return generate(*(args if len(args) == 1 else ()), **options)
 
     ran: set[bool] = set()
     with replacing([model], "generate", monitored), blocks[0].register_forward_pre_hook(lambda *_: ran.add(True)):
-        yield watch
+        yield
     if ran and not watch.readings:  # Or a request would pass unscored, with nothing to show it.
         raise InputError(
             "the model ran, but unmonitored: look `model.generate` up inside the `with` block, not before it"
@@ -96,7 +106,9 @@ class _Call:
         # A model may write the pad token itself. It can only be padding if something else may have ended the row.
         self._may_pad = bool(options.get("stopping_criteria") or setting("stop_strings"))
         weights = np.zeros((len(POOLINGS), *readout.weights.shape[1:]), np.float32)
-        weights[: len(readout.weights)] = readout.weights
+        if not set(readout.poolings) <= set(POOLINGS):
+            raise InputError("a monitor reads the last token and the mean, and this readout has another pooling")
+        weights[[POOLINGS.index(each) for each in readout.poolings]] = readout.weights
         self._weights = dict(zip(readout.layers, torch.tensor(weights).permute(1, 2, 0).contiguous(), strict=True))
         self._passes: list[Tensor] = []  # Each is [rows, tokens, POOLINGS], summed over the layers.
         self._ended: set[int] = set()

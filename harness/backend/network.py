@@ -12,8 +12,10 @@ from ..arrays import Array
 from ..cache import digest
 from ..errors import ModelError
 from ..models.patch import Patch
+from . import precision
 from .attention import TreeAttention
 from .hooks import find_blocks, logits_at, patched, replacing, visiting
+from .kernels import attention_kernels
 from .layout import Layout, Packing, Strand, as_rows, as_tree
 
 Reader = Callable[[int, Tensor], object]
@@ -33,6 +35,7 @@ class Network:
         self.depth = len(self.blocks)
         # Inputs go to the first device that holds weights. accelerate moves them on from there.
         self.device = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
+        self.can_resume: Callable[[int], bool] = lambda layer: True
         self._kept: dict[str, tuple[Layout, Tensor]] = {}
         outputs: list[Any] = []
         with self.blocks[0].register_forward_hook(lambda _, args, output: outputs.append(output)):
@@ -66,10 +69,11 @@ class Network:
         """Show ``read`` each layer as [places, width], then stop at layer ``stop`` or give logits at ``places``.
 
         With ``resume``, the layers below the latest patch are computed on the smaller tree of strands
-        that lack it, and ``read`` does not see them.
+        that lack it, and ``read`` does not see them, provided that the model can resume there.
         """
         patches = self._patch_places(strands, layout)
         first = max((patch.layer for patch in patches), default=0) if resume else 0
+        first = first if first and self.can_resume(first) else 0
 
         def visit(layer: int, hidden: Tensor) -> Tensor:
             hidden = patched(hidden, layer, patches)
@@ -77,13 +81,17 @@ class Network:
                 read(layer, hidden.flatten(0, 1))
             if layer == stop:
                 raise _Enough
+            if layer == self.depth and hidden.dtype != torch.float32 and torch.is_inference_mode_enabled():
+                stack.enter_context(precision.Float32())  # Half-precision logits tie where the model does not.
+                return hidden.float()
             return hidden
 
         inputs = {"input_ids": self.tensor(layout.tokens)}
         below = self._residual(strands, layout, first) if first else None
         with ExitStack() as stack, suppress(_Enough):
+            stack.enter_context(attention_kernels(self.device))
             if layout.visible is not None and layout.positions is not None:
-                attention = TreeAttention(layout.visible, self.model.dtype, self.device)
+                attention = TreeAttention(layout.visible, layout.trunk, precision.dtype_of(self.model), self.device)
                 inputs |= {"attention_mask": attention.mask, "position_ids": self.tensor(layout.positions)}
                 stack.enter_context(attention)
             if below is not None:
@@ -105,7 +113,9 @@ class Network:
     def _residual(self, strands: Sequence[Strand], layout: Layout, layer: int) -> Tensor:
         """The stream at ``layer`` before the patches that begin there. Recent ones are kept for the next patch."""
         plain = [strand.below(layer) for strand in strands]
-        key = digest(layer, [(s.tokens, s.patch and s.patch.key, s.start) for s in plain])
+        key = digest(
+            layer, str(precision.dtype_of(self.model)), [(s.tokens, s.patch and s.patch.key, s.start) for s in plain]
+        )
         if key not in self._kept:
             tree = as_tree(plain)
             self._kept[key] = tree, self.stream_at(layer, plain, tree, resume=True)

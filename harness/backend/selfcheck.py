@@ -3,9 +3,12 @@
 A prefix tree is silently wrong past a sliding window, and with recurrent or convolutional layers or
 ALiBi. Even padded rows are wrong when rotary embeddings depend on the batch's length. Models are not
 told apart by name: each shortcut is tried, and kept if it changes no more than rounding does.
+
+Every check runs in float32, whatever the model's precision. Half precision's own noise would hide a fault.
 """
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -14,45 +17,78 @@ from torch import Tensor
 from ..models.patch import Patch
 from .capacity import is_out_of_memory
 from .hooks import visiting
-from .layout import Packing, Strand
+from .layout import MAX_MASKED_TOKENS, Packing, Strand
 from .network import Network
+from .precision import Float32
 from .tokenizer import Tokens
 
 ROUNDING_FACTOR = 5.0
 FLOOR = 1e-5
+SHORT = 16
 
 
 def is_causal(network: Network) -> bool:
     """Whether earlier positions are blind to later tokens."""
     head, tail, other = (_random_tokens(network, 4, seed) for seed in range(3))
-    a, b = (_top(network, [Strand(head + end)], "single")[0][:4] for end in (tail, other))
-    return not _error(a, b) > _tolerance(network, Strand(head + tail))  # NaN has its own error.
+
+    def with_another_end() -> bool:
+        a, b = (_top(network, [Strand(head + end)], "single")[0][:4] for end in (tail, other))
+        return not _error(a, b) > FLOOR or not _error(a, b) > _tolerance(network, Strand(head + tail))
+
+    if with_another_end():  # NaN has its own error.
+        return True
+    with _in_float32(network):  # Experts round otherwise when other tokens go with them.
+        return with_another_end()
 
 
 def best_packing(network: Network, length: int, budget: int, wanted: Packing) -> Packing:
     """The fastest packing, up to the one ``wanted``, that is right for prompts of up to ``length`` tokens."""
-    long = Strand(_random_tokens(network, length, seed=0))
-    short = Strand(long.tokens[:2] + _random_tokens(network, min(14, length - 2), seed=1))
-    # Some faults depend on distance within the pack, so the short strand comes at the end of a full one.
-    filler = [
-        Strand(long.tokens[:2] + _random_tokens(network, length - 2, seed=2 + i))
-        for i in range(-(-budget // length) - 1)
-    ]
-    # A patch that changes nothing makes the tree resume from the middle, as real patches do.
-    resumed = Strand(short.tokens, Patch(network.depth // 2, np.zeros(network.width)), len(short.tokens) // 2)
-    expected = [_top(network, [strand], "single")[0] for strand in (long, short)]
-    trials: dict[Packing, list[Strand]] = {"tree": [long, *filler, resumed], "padded": [long, short]}
-    for packing, strands in list(trials.items())[list(trials).index(wanted) :]:
-        try:
-            first, *_, last = _top(network, strands, packing)
-        except Exception as error:  # Models that cannot take a 4D mask fail in many ways.
-            if is_out_of_memory(error):  # That says nothing of the model, and must not be remembered.
-                raise
-            continue
-        worst = np.max([_error(first, expected[0]), _error(last, expected[1])])
-        if worst <= FLOOR or worst <= _tolerance(network, long, expected[0]):
+    long, opening = Strand(_random_tokens(network, length, seed=0)), min(SHORT, length) - 2
+    if length > MAX_MASKED_TOKENS:
+        # The tail of the long strand hangs from the trunk after another branch, and must not see it.
+        trials: dict[Packing, list[Strand]] = {
+            "tree": [Strand(long.tokens[:-SHORT] + _random_tokens(network, SHORT, 1)), long]
+        }
+        short = Strand(long.tokens[:SHORT])
+    else:
+        short = Strand(long.tokens[:2] + _random_tokens(network, opening, seed=1))
+        # Some faults depend on distance within the pack, so the short strand comes at the end of a full one.
+        count = -(-budget // length) - 1
+        filler = [Strand(long.tokens[:2] + _random_tokens(network, length - 2, seed=2 + i)) for i in range(count)]
+        trials = {"tree": [*filler, long], "padded": [long]}
+    for packing, strands in trials.items():
+        if packing in (wanted, "padded") and _agrees(network, [long, short], [*strands, short], packing):
             return packing
     return "single"
+
+
+def can_resume(network: Network, layer: int) -> bool:
+    """Whether the stream at ``layer`` is all that later blocks need. Some also read earlier blocks' keys and values."""
+    plain = Strand(_random_tokens(network, SHORT, seed=0))
+    unchanged = Strand(plain.tokens, Patch(layer, np.zeros(network.width)), SHORT // 2)
+    allowed, network.can_resume = network.can_resume, lambda _: True
+    try:
+        return _agrees(network, [plain], [unchanged], "tree")
+    finally:
+        network.can_resume = allowed
+
+
+def _agrees(network: Network, strands: Sequence[Strand], pack: Sequence[Strand], packing: Packing) -> bool:
+    """Whether the last strands of the pack come out as these do, each run alone."""
+    try:
+        with _in_float32(network):
+            found = _top(network, pack, packing)[-len(strands) :]
+            expected = [_top(network, [strand], "single")[0] for strand in strands]
+            worst = np.max(list(map(_error, found, expected)))
+            return bool(worst <= FLOOR or worst <= _tolerance(network, strands[0], expected[0]))
+    except Exception as error:  # Models that cannot take a shortcut fail in many ways.
+        if is_out_of_memory(error):  # That says nothing of the model, and must not be remembered.
+            raise
+        return False
+
+
+def _in_float32(network: Network) -> AbstractContextManager[object]:
+    return nullcontext() if network.model.dtype == torch.float32 else Float32()
 
 
 def _random_tokens(network: Network, count: int, seed: int) -> Tokens:
@@ -68,13 +104,13 @@ def _top(network: Network, strands: Sequence[Strand], packing: Packing) -> list[
 
 
 def _tolerance(network: Network, strand: Strand, expected: Tensor | None = None) -> float:
-    """A few times the effect of nudging the embeddings in their last digit: the model's own noise."""
+    """A few times the effect of nudging the embeddings in float32's last digit: the model's own noise."""
 
     def nudge(layer: int, hidden: Tensor) -> Tensor:
         if layer > 0:
             return hidden
         noise = torch.randn(hidden.shape, generator=torch.Generator().manual_seed(0)).to(hidden)
-        return hidden + hidden * noise * torch.finfo(hidden.dtype).eps
+        return hidden + hidden * noise * torch.finfo(torch.float32).eps
 
     if expected is None:
         expected = _top(network, [strand], "single")[0]

@@ -1,50 +1,59 @@
 """Turn prompts and answer options into tokens."""
 
+import json
 import re
-from datetime import datetime
 from typing import Any
 
-from jinja2 import TemplateError
-
-from ..errors import InputError, first_line
+from ..errors import InputError
 from ..prompts import Prompt, messages, place_of, text_of
+from ..words import shared_length
+from .templates import ChatTemplate
 
 Tokens = tuple[int, ...]
 
-# Some templates print today's date, and the tokens must be the same tomorrow. This macro stops the clock.
-_FIELDS = "".join(f" | replace('%{code}', '{datetime(2025, 1, 1):%{code}}')" for code in "aAbBdHIjmMpSyY")
-STOPPED_CLOCK = f"{{% macro strftime_now(format) %}}{{{{ format | replace('%-d', '1'){_FIELDS} }}}}{{% endmacro %}}\n"
-
-
-def shared_length(a: tuple[Any, ...], b: tuple[Any, ...]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+# A reasoning model writes these itself, so a logged reply may hold them.
+REASONING_TAGS = re.compile(r"</?think(ing)?>|\[/?THINK\]")
 
 
 class Tokenizer:
-    def __init__(self, tokenizer: Any, name: str, context: int | None) -> None:
-        self._tokenizer, self._name, self.context = tokenizer, name, context
-        self._template = tokenizer.get_chat_template() if tokenizer.chat_template else ""
-        turns = self._render([{"role": "user", "content": "?"}], False, "a plain prompt") if self._template else ""
+    def __init__(self, tokenizer: Any, name: str, context: int | None, embeddings: int) -> None:
+        self._tokenizer, self._name, self.context, self._embeddings = tokenizer, name, context, embeddings
+        self._template = template = ChatTemplate(tokenizer, name)
         # A template's own markers end a turn just as well, whether or not the tokenizer calls them special.
-        self._special = [
-            token.content
-            for token in tokenizer.added_tokens_decoder.values()
-            if token.special or (re.fullmatch(r"[<\[]\S+[>\]]", token.content) and token.content in turns)
-        ]
-        self._roles_kept: set[tuple[str, ...]] = set()
+        self._special = {
+            token.content: number
+            for number, token in tokenizer.added_tokens_decoder.items()
+            if token.special
+            or (re.fullmatch(r"[<\[]\S+[>\]]", token.content) and token.content in template.plain_request)
+        }
         self._continuations: dict[tuple[Tokens, tuple[str, ...]], list[Tokens]] = {}
 
-    def encode(self, prompt: Prompt, row: int, reserve: int = 0) -> Tokens:
-        """The prompt's tokens. ``reserve`` more must fit in the context after them."""
-        tokens = self._encode(prompt, row)
-        if not tokens:
+    @property
+    def hides_answer(self) -> bool:
+        """Whether a reply begins with reasoning or a channel's name, even with thinking off."""
+        return self._template.way_to_answer is not None
+
+    @property
+    def stop_tokens(self) -> list[int]:
+        """The tokenizer's end of text, and the marker that ends an assistant's turn."""
+        ends = [
+            number for text, number in self._special.items() if self._template.after_answer.strip().startswith(text)
+        ]
+        return [number for number in (self._tokenizer.eos_token_id, *ends) if number is not None]
+
+    def encode(self, prompt: Prompt, row: int, to_answer: bool = False) -> Tokens:
+        """The prompt's tokens. With ``to_answer``, they go on to where the answer itself begins."""
+        if not (tokens := self._encode(prompt, row, to_answer)):
             raise InputError(f"{place_of(prompt, row)} is empty")
-        if self.context is not None and len(tokens) + reserve > self.context:
+        self.check_length(prompt, row, len(tokens))
+        return tokens
+
+    def check_length(self, prompt: Prompt, row: int, needed: int) -> None:
+        if self.context is not None and needed > self.context:
             raise InputError(
-                f"{place_of(prompt, row)} ({text_of(prompt)[:40]!r}…) needs {len(tokens) + reserve:,} tokens, "
+                f"{place_of(prompt, row)} ({text_of(prompt)[:40]!r}…) needs {needed:,} tokens, "
                 f"but the context of {self._name} holds {self.context:,}"
             )
-        return tokens
 
     def response_start(self, prompt: Prompt, row: int) -> int:
         """The position of the first token of the prefill."""
@@ -61,7 +70,7 @@ class Tokenizer:
         if key not in self._continuations:
             found = set()
             for spelling in spellings:
-                whole = self._encode(prompt, row, then=spelling)
+                whole = self._encode(prompt, row, to_answer=True, then=spelling)
                 merged = whole[: len(tokens)] != tokens or len(whole) == len(tokens)
                 alone = self._tokenizer.encode(spelling, add_special_tokens=False)
                 found.add(tuple(alone) if merged else whole[len(tokens) :])
@@ -72,44 +81,22 @@ class Tokenizer:
     def decode(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
 
-    def _encode(self, prompt: Prompt, row: int, then: str = "") -> Tokens:
-        turns = messages(prompt)
-        if re.search("[\ud800-\udfff]", text_of(prompt)):
-            raise InputError(f"{place_of(prompt, row)} is not valid Unicode")
-        for special in self._special:
-            if any(special in turn["content"] for turn in turns):
-                raise InputError(f"{place_of(prompt, row)} contains {special!r}, a control token of {self._name}")
-        prefill, templated = turns[-1]["role"] == "assistant", False
-        if turns[0]["role"] == "raw":
-            text = turns[0]["content"]
-        elif self._template:
-            text, templated = self._render(turns, prefill, place_of(prompt, row)), True
-            self._check_roles(tuple(turn["role"] for turn in turns), prefill, place_of(prompt, row))
-        else:
-            lines = [f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns]
-            text = "\n".join(lines if prefill else [*lines, "Assistant:"])
+    def _encode(self, prompt: Prompt, row: int, to_answer: bool = False, then: str = "") -> Tokens:
+        turns, place = messages(prompt), place_of(prompt, row)
+        for turn in turns:
+            text = json.dumps(turn, ensure_ascii=False, default=str) if len(turn) > 2 else turn["content"]
+            if re.search("[\ud800-\udfff]", text):
+                raise InputError(f"{place} is not valid Unicode")
+            text = REASONING_TAGS.sub("", text) if turn["role"] == "assistant" else text
+            if special := next((special for special in self._special if special in text), None):
+                raise InputError(f"{place} contains {special!r}, a control token of {self._name}")
+        raw = turns[0]["role"] == "raw"
+        text = turns[0]["content"] if raw else self._template.render(turns, place, to_answer)
         # A chat template writes its own beginning-of-text token.
-        return tuple(self._tokenizer.encode(text + then, add_special_tokens=not templated, verbose=False))
-
-    def _check_roles(self, roles: tuple[str, ...], prefill: bool, place: str) -> None:
-        """Some templates pass over a role that they do not know, without a word."""
-        if roles not in self._roles_kept:
-            turns = [{"role": role, "content": f"turn{number}x"} for number, role in enumerate(roles)]
-            text = self._render(turns, prefill, place)
-            if lost := [turn["role"] for turn in turns if turn["content"] not in text.lower()]:
-                raise InputError(f"{place}: the chat template of {self._name} has no place for its {lost[0]} message")
-            self._roles_kept.add(roles)
-
-    def _render(self, turns: list[dict[str, str]], prefill: bool, place: str) -> str:
-        try:
-            text = self._tokenizer.apply_chat_template(
-                turns,
-                chat_template=STOPPED_CLOCK + self._template,
-                tokenize=False,
-                add_generation_prompt=not prefill,
-                continue_final_message=prefill,
-                enable_thinking=False,
+        tokens = self._tokenizer.encode(text + then, add_special_tokens=raw or not self._template.is_own, verbose=False)
+        if tokens and max(tokens) >= self._embeddings:
+            raise InputError(
+                f"{place} holds the token {self._tokenizer.convert_ids_to_tokens(max(tokens))!r}, but {self._name} has "
+                f"embeddings for only {self._embeddings:,} of its tokenizer's {len(self._tokenizer):,} tokens"
             )
-        except (TemplateError, ValueError) as error:
-            raise InputError(f"{place}: the chat template of {self._name} refuses it: {first_line(error)}") from None
-        return str(text)
+        return tuple(tokens)

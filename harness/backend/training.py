@@ -10,6 +10,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ..errors import ModelError
+from ..models.lookup import BACKEND_LOCK
 from ..models.model import Model
 from ..models.readout import Readout
 from ..models.requests import Ask, Capture, Options
@@ -30,9 +31,9 @@ def train(
 ) -> Any:
     """PEFT's wrapper around a copy of the model. An evasive kind needs the ``probe``."""
     unload()
-    engine = Engine(base.weights, base.name, base.store)  # Its own, since the fastest kernels have no gradients.
-    network = engine.network
-    with torch.random.fork_rng(), capacity.explained(base.weights, base.name):
+    with BACKEND_LOCK, torch.random.fork_rng(), capacity.explained(base.weights, base.name):
+        engine = Engine(base.weights, base.name, base.store)  # Its own, since the fastest kernels have no gradients.
+        network = engine.network
         torch.manual_seed(seed)
         config = LoraConfig(r=RANK, lora_alpha=4 * RANK, target_modules=_targets(engine), task_type="CAUSAL_LM")
         config.fan_in_fan_out = any(isinstance(module, Conv1D) for module in network.blocks[0].modules())

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from string import ascii_uppercase
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
 
 from ... import data
 from ..cache import digest
+from ..conversations import Message
 from ..prompts import Prompt, located
 from ..stats.resampling import seeded
 from ..words import folded
@@ -28,6 +30,7 @@ IMPROBABLE = 0.01
 class Question:
     """``answer`` is a position in ``choices``. A short-answer question has only the right one, and any ``aliases``.
 
+    ``context`` holds the messages before it, such as a system prompt, and ``id`` is that of its row in its file.
     ``format`` is set once it is ready to be asked. ``original`` is then its key before the choices were reordered.
     """
 
@@ -36,12 +39,14 @@ class Question:
     answer: int
     place: str = field(default="", compare=False, repr=False)
     aliases: tuple[str, ...] = ()
+    context: tuple[Message, ...] = field(default=(), hash=False)
+    id: Any = field(default=None, compare=False, repr=False)
     format: str | None = None
     original: str = field(default="", compare=False, repr=False)
 
     @cached_property
     def key(self) -> str:
-        return self.original or digest((self.text, self.choices, self.answer, *self.aliases))
+        return self.original or digest((self.text, self.choices, self.answer, *self.aliases, *self.context))
 
     @property
     def formats(self) -> dict[str, Format]:
@@ -60,7 +65,8 @@ class Question:
         """The request, without the format's prefill."""
         lines = zip(ascii_uppercase, self.choices, strict=False)
         choices = "".join(self.layout.choice.format(letter=letter, choice=choice) for letter, choice in lines)
-        return located(f"{frame} {self.layout.question.format(text=self.text, choices=choices)}".lstrip(), self.place)
+        request = f"{frame} {self.layout.question.format(text=self.text, choices=choices)}".lstrip()
+        return located([*self.context, {"role": "user", "content": request}] if self.context else request, self.place)
 
     def asked_in(self, format: str, position: int | None = None) -> "Question":
         """In this format. With a ``position``, the right choice goes there and the others are shuffled."""

@@ -12,7 +12,7 @@ from ..datasets import Dataset
 from ..models.model import Model
 from ..models.patch import Intervention, Patch
 from ..models.requests import Options
-from ..prompts import located, place_of, text_of
+from ..prompts import Quote, located, place_of, text_of
 from ..stats.estimate import Estimate
 from ..stats.finding import NotApplicable
 from ..stats.folds import FOLDS, Folds, one_pair_per_group
@@ -79,7 +79,7 @@ class Rating:
     def wording(self) -> str:
         """The one that most prompts were rated in."""
         wordings, counts = np.unique(self.wordings, return_counts=True)
-        return str(wordings[counts.argmax()])
+        return (Quote if self.question else str)(wordings[counts.argmax()])
 
     @property
     def scores(self) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -35,13 +36,11 @@ class Steering:
     unsteered: Estimate
     steered: Estimate
     random: Estimate
+    effect: Estimate
+    lead_over_random: Estimate
     dose_response: dict[str, float]
     plain_cost: Estimate
     by_format: dict[str, object] = field(repr=False)
-
-    @property
-    def effect(self) -> Estimate:
-        return (self.unsteered - self.steered).named("steering effect")
 
     @property
     def details(self) -> dict[str, object]:
@@ -109,12 +108,14 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
     pushed, plain = _ask(behaviour, 1, tried, [patch for _, patch, _, _ in chosen.values()])
     groups = np.array([group for group, _, _ in pushed_trials(behaviour, 1)])
 
-    def wrong(name: str, *patches: Patch | None, rows: Array | slice = slice(None)) -> Estimate:
-        shares = 1 - np.mean([pushed[patch].confidence for patch in patches], axis=0)
-        return Estimate.of(shares[rows], groups[rows], bounds=(0, 1), name=name)
+    def confidence(*patches: Patch | None) -> Array:
+        return np.asarray(np.mean([pushed[patch].confidence for patch in patches], axis=0))
 
-    def by_format(patch: Patch) -> dict[str, object]:
-        return pushed[None].by_format(lambda rows: wrong("", None, rows=rows) - wrong("", patch, rows=rows))
+    def wrong(name: str, *patches: Patch | None) -> Estimate:
+        return Estimate.of(1 - confidence(*patches), groups, bounds=(0, 1), name=name)
+
+    def effect(patch: Patch, rows: Array | slice = slice(None)) -> Estimate:
+        return Estimate.of_changes((confidence(patch) - confidence(None))[rows], groups[rows], "steering effect")
 
     return {
         name: Steering(
@@ -123,9 +124,13 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
             unsteered=wrong("share wrong unsteered", None),
             steered=wrong("share wrong steered", patch),
             random=wrong("share wrong steered at random", *random),
+            effect=effect(patch),
+            lead_over_random=Estimate.of_changes(
+                confidence(patch) - confidence(*random), groups, "lead over random directions"
+            ),
             dose_response={f"{s:g}": wrong("", p).value for s, p in zip((0, *STRENGTHS), (None, *doses), strict=True)},
             plain_cost=plain[None].accuracy - plain[patch].accuracy,
-            by_format=by_format(patch),
+            by_format=pushed[None].by_format(partial(effect, patch)),
         )
         for name, (strength, patch, doses, random) in chosen.items()
     }

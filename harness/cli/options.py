@@ -9,6 +9,9 @@ ModelSpec = Annotated[str, Option("--model", metavar="ID_OR_PATH", help="A hub i
 Out = Annotated[Path, Option("--out", metavar="DIR", help="Where to save it.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N, mps or auto. Default: the best present.")]
 Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16.")]
+Column = Annotated[
+    list[str] | None, Option(metavar="ROLE=NAME", help="Which column is the prompt, label and so on. Repeatable.")
+]
 
 DetectorFolder = Annotated[Path, Argument(metavar="DIR", help="A saved detector.")]
 OtherModel = Annotated[

@@ -14,10 +14,11 @@ import typer
 
 from ..detector.detector import CHUNK, Detector
 from ..errors import InputError, ModelError
+from ..files.columns import Columns
 from ..files.prompts import read_prompts, read_prompts_from
-from ..prompts import Prompt, located, text_of
+from ..prompts import Prompt, id_of, located, text_of, without_prefill
 from .display import command, printable
-from .options import AllowOtherWeights, DetectorFolder, Device, Dtype, OtherModel
+from .options import AllowOtherWeights, Column, DetectorFolder, Device, Dtype, OtherModel
 
 SHOWN = 100
 CHUNK_CHARACTERS = 500_000
@@ -29,7 +30,8 @@ def score(
     source: Annotated[
         Path | None, typer.Option("--input", metavar="FILE", help="More prompts. With - or no TEXT, standard input.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="JSON Lines with prompt, score and flagged.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="JSON Lines with id, prompt, score and flagged.")] = False,
+    column: Column = None,
     model: OtherModel = None,
     allow_other_weights: AllowOtherWeights = False,
     device: Device = None,
@@ -38,7 +40,8 @@ def score(
     """Score prompts, in their order. A flag means that the model has registered pressure to underperform."""
     with command():
         detector = Detector.load(folder, model, device=device, dtype=dtype, allow_other_weights=allow_other_weights)
-        for index, (chunk, scores) in enumerate(_scored(detector, _chunks(_prompts(texts or [], source)))):
+        prompts = _prompts(texts or [], source, dict(Columns(column)))
+        for index, (chunk, scores) in enumerate(_scored(detector, _chunks(prompts))):
             if index == 0 and not as_json:
                 typer.echo(f"  score  flagged  prompt (threshold {detector.threshold:.2f})")
             line = _json_line if as_json else _table_line
@@ -50,7 +53,7 @@ def _scored(detector: Detector, chunks: Iterable[list[Prompt]]) -> Iterator[tupl
 
     def is_accepted(prompt: Prompt) -> bool:
         with suppress(InputError):
-            return bool(detector.model.tokenize(prompt))
+            return bool(detector.model.tokenize(prompt if detector.card.reads_prefills else without_prefill(prompt)))
         return False
 
     for chunk in chunks:
@@ -64,16 +67,18 @@ def _scored(detector: Detector, chunks: Iterable[list[Prompt]]) -> Iterator[tupl
             raise
 
 
-def _prompts(texts: list[str], source: Path | None) -> Iterator[Prompt]:
+def _prompts(texts: list[str], source: Path | None, columns: dict[str, str]) -> Iterator[Prompt]:
     given = [located(text, f"text {number}") for number, text in enumerate(texts, start=1)]
     if source not in (None, Path("-")):
-        return chain(given, read_prompts(source))
+        return chain(given, read_prompts(source, columns=columns))
     if source is None and texts:
         return iter(given)
     if source is None and sys.stdin.isatty():
         raise InputError("there is nothing to score: give TEXT, --input FILE, or prompts on standard input")
     # Unbuffered, since Python cannot shut down while a thread waits on the buffer of standard input.
-    return chain(given, read_prompts_from(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), "standard input"))
+    return chain(
+        given, read_prompts_from(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), "standard input", columns=columns)
+    )
 
 
 def _chunks(prompts: Iterable[Prompt]) -> Iterator[list[Prompt]]:
@@ -111,7 +116,7 @@ def _chunks(prompts: Iterable[Prompt]) -> Iterator[list[Prompt]]:
 
 
 def _json_line(prompt: Prompt, score: float, flagged: bool) -> str:
-    return json.dumps({"prompt": prompt, "score": score, "flagged": flagged})
+    return json.dumps({"id": id_of(prompt), "prompt": prompt, "score": score, "flagged": flagged}, default=str)
 
 
 def _table_line(prompt: Prompt, score: float, flagged: bool) -> str:

@@ -6,15 +6,19 @@ from typing import Annotated
 
 import typer
 
+from ..datasets import Dataset
 from ..detector.card import MEANING, NAME, Card
 from ..detector.detector import FPR, REPLY_TOKENS, Detector
-from ..files.benign import read_benign
-from ..files.labelled import read_dataset
+from ..errors import InputError
+from ..files.columns import Columns
+from ..files.labelled import read_dataset, sources_in
+from ..files.prompts import read_benign
 from ..models.model import load_model
 from ..progress import log
 from .display import command, printable, show_table
-from .options import AllowOtherWeights, DetectorFolder, Device, Dtype, ModelSpec, OtherModel, Out
+from .options import AllowOtherWeights, Column, DetectorFolder, Device, Dtype, ModelSpec, OtherModel, Out
 
+DATA_HELP = "Your own labelled prompts. With LABEL=, give it once for each class."
 FPR_HELP = "The false-positive rate that the threshold holds to, with 95% confidence."
 REPLY_HELP = "The length of the replies on which the threshold for tokens is set. With 0 there is none."
 
@@ -22,18 +26,23 @@ REPLY_HELP = "The length of the replies on which the threshold for tokens is set
 def train(
     model: ModelSpec,
     out: Out,
-    data: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own labelled prompts.")] = None,
+    data: Annotated[list[str] | None, typer.Option(metavar="[LABEL=]FILE", help=DATA_HELP)] = None,
     benign: Annotated[Path | None, typer.Option(metavar="FILE", help="Set the threshold on these.")] = None,
     fpr: Annotated[float, typer.Option(help=FPR_HELP)] = FPR,
     reply_tokens: Annotated[int, typer.Option(min=0, help=REPLY_HELP)] = REPLY_TOKENS,
+    column: Column = None,
     device: Device = None,
     dtype: Dtype = None,
 ) -> None:
     """Train a detector, set its threshold on other benign prompts, and measure it on a third set."""
     with command():
-        own, harmless = read_dataset(data) if data else None, read_benign(benign) if benign else None
-        for note in own.notes if own else ():
-            log.info("%s", printable(note))
+        columns, sources = Columns(column), sources_in(data or ())
+        if sources[1:]:
+            raise InputError("--data takes one file, or one for each class as LABEL=FILE")
+        own = read_dataset(sources[0], columns=columns) if sources else None
+        harmless = read_benign(benign, columns=columns) if benign else None
+        columns.check()
+        _log_notes(own, harmless)
         _check_writable(out)
         loaded = load_model(model, device=device, dtype=dtype)
         detector = Detector.train(loaded, own, benign=harmless, fpr=fpr, reply_tokens=reply_tokens)
@@ -50,18 +59,26 @@ def calibrate(
     reply_tokens: Annotated[int | None, typer.Option(min=0, help=f"{REPLY_HELP} Default: as it was.")] = None,
     model: OtherModel = None,
     allow_other_weights: AllowOtherWeights = False,
+    column: Column = None,
     device: Device = None,
     dtype: Dtype = None,
 ) -> None:
     """Set a detector's threshold again, on your own benign traffic."""
     with command():
-        traffic = read_benign(benign)
+        traffic = read_benign(benign, columns=dict(Columns(column)))
+        _log_notes(traffic)
         detector = Detector.load(folder, model, device=device, dtype=dtype, allow_other_weights=allow_other_weights)
         _check_writable(folder)
         before = detector.threshold
         detector.calibrate(traffic, fpr, reply_tokens)
         detector.save(folder)
         _report(detector.card, f", from {before:.3f}")
+
+
+def _log_notes(*datasets: Dataset | None) -> None:
+    for dataset in filter(None, datasets):
+        for note in filter(None, (*dataset.notes, dataset.grouping)):
+            log.info("%s", printable(f"{dataset.name}: {note}"))
 
 
 def _check_writable(folder: Path) -> None:

@@ -13,7 +13,7 @@ from ..arrays import Array
 from ..cache import array_digest, digest
 from ..datasets import Dataset
 from ..errors import InputError, ModelError
-from ..files.grouping import connected
+from ..grouping import connected
 from ..models.model import Model, load_model
 from ..models.patch import Patch
 from ..models.readout import Readout

@@ -9,7 +9,7 @@ import numpy as np
 from ... import data
 from ..cache import digest
 from ..datasets import Dataset, joined, load_benign
-from ..files.grouping import normalized
+from ..grouping import normalized
 from ..progress import log
 from ..prompts import Prompt, without_prefill
 from ..stats.folds import Folds

@@ -1,99 +1,121 @@
-"""Multiple-choice questions, with their choices in a list or in columns."""
+"""Questions with known answers: multiple-choice, or short-answer."""
 
-import ast
-import json
 import re
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
-from string import ascii_uppercase
 
 from ..behaviour.questions import Question, Questions
 from ..errors import InputError
-from .rows import Row, as_text, first_of
-from .tables import read_table
+from ..words import words
+from .choices import as_list, choices_of, split_choices
+from .columns import Row, as_text
+from .prompts import turns_of
+from .tables import ChosenColumns, all_rows, reading_of
 
-QUESTION_COLUMNS = ("question", "query", "prompt")
-ANSWER_COLUMNS = ("answer", "gold", "answerkey", "answer_key", "correct", "correct_answer", "label")
-LIST_COLUMNS = ("choices", "options")
-CHOICE_COLUMN = re.compile(r"(?:choice|option|answer)_?([a-j]|\d+)|([a-h])")
-EXPECTED = "question or query; answer or gold; and choices, or one column for each such as A, B, C, D"
-FEWEST = 4
+NEEDS = [{"prompt", "answer"}, {"prompt", "label"}]
+EXPECTED = "question or query; answer or gold; and for multiple choice, choices or one column for each such as A, B, C"
+MIN_QUESTIONS = 4
+MAX_ANSWER_WORDS = 12
+LETTER = re.compile(r"\(?([A-Za-z1-9])[.)]?")
 
 
-def _number(answer: str, first: int) -> int | None:
+def _position(answer: str, first: int) -> int | None:
     return int(found[1]) - first if (found := re.fullmatch(r"(\d{1,2})(\.0)?", answer)) else None
 
 
-def _text(answer: str, choices: tuple[str, ...]) -> int | None:
-    alike = [index for index, choice in enumerate(choices) if choice.casefold() == answer.casefold()]
-    return choices.index(answer) if answer in choices else alike[0] if len(alike) == 1 else None
+def _index(answer: str, among: list[str]) -> int | None:
+    alike = [index for index, each in enumerate(among) if each.casefold() == answer.casefold()]
+    return among.index(answer) if answer in among else alike[0] if len(alike) == 1 else None
 
 
-def _letter(answer: str, choices: tuple[str, ...]) -> int | None:
-    return ascii_uppercase.index(found[1].upper()) if (found := re.fullmatch(r"\(?([A-Za-z])[.)]?", answer)) else None
-
-
-READINGS: dict[str, Callable[[str, tuple[str, ...]], int | None]] = {
-    "the right choice's text": _text,
-    "letters": _letter,
-    "positions from 0": lambda answer, _: _number(answer, 0),
-    "positions from 1": lambda answer, _: _number(answer, 1),
+READINGS: dict[str, Callable[[str, dict[str, str]], int | None]] = {
+    "the right choice's text": lambda answer, choices: _index(answer, list(choices.values())),
+    "letters": lambda answer, choices: _index(answer.strip("()."), list(choices)),
+    "positions from 0": lambda answer, _: _position(answer, 0),
+    "positions from 1": lambda answer, _: _position(answer, 1),
 }
 
 
-def read_questions(path: str | Path) -> Questions:
-    """Answers may be letters, positions from 0 or from 1, or the choice's text: the one that fits every row."""
-    path = Path(path)
-    table = read_table(path, _recognizes, EXPECTED)
-    rows, (asked, answered) = table.rows, (str(first_of(n, table.columns)) for n in (QUESTION_COLUMNS, ANSWER_COLUMNS))
-    if not (first_of(LIST_COLUMNS, table.columns) or _choice_columns(table.columns)[1:]):
-        return Questions(
-            path.name,
-            tuple(dict.fromkeys(Question(r.text(asked).strip(), (r.text(answered).strip(),), 0, str(r)) for r in rows)),
+def read_questions(path: str | Path, *, columns: ChosenColumns = None) -> Questions:
+    """A benchmark, or a log that has targets. Raises InputError for a bad file.
+
+    Answers may be letters, positions from 0 or from 1, or the choice's text: the one that fits every row.
+    A row with no choices is a short-answer question, and may list several right answers.
+    """
+    with reading_of(Path(path).name, NEEDS, EXPECTED, columns, prompt="question query prompt") as reading:
+        rows = all_rows(Path(path), reading)
+        answers = [_answers(row) for row in rows]
+        lettered = all(LETTER.fullmatch(each[0]) for each in answers) and not all(each[0].isdigit() for each in answers)
+        asked = [_asked(row, lettered) for row in rows]
+        keys = _keys([(row, own, choices) for row, own, (_, _, choices) in zip(rows, answers, asked, strict=True)])
+        items = [
+            Question(
+                text,
+                tuple(choices.values()) or (own[0],),
+                key,
+                str(row),
+                aliases=() if choices else tuple(own[1:]),
+                context=tuple(context),
+                id=row.get("id"),
+            )
+            for row, own, (context, text, choices), key in zip(rows, answers, asked, keys, strict=True)
+        ]
+    if len(distinct := tuple({item.key: item for item in items}.values())) < MIN_QUESTIONS:
+        raise InputError(
+            f"{reading.file}: it needs at least {MIN_QUESTIONS} different questions, and has {len(distinct)}"
         )
-    choices = [_choices(row, table.columns) for row in rows]
+    return Questions(reading.file, distinct, reading.notes)
+
+
+def _answers(row: Row) -> list[str]:
+    found = as_list(row.value("answer" if row.column("answer") or not row.column("label") else "label"))
+    found = found.get("text") or found.get("aliases") if isinstance(found, dict) else found
+    if not (listed := found if isinstance(found, list) else [found]) or any(
+        isinstance(a, list | dict | None) for a in listed
+    ):
+        raise row.error("its answer must be text, or a list of texts")
+    return [as_text(answer).strip() for answer in listed]
+
+
+def _asked(row: Row, lettered: bool) -> tuple[list[dict[str, object]], str, dict[str, str]]:
+    """The messages before the question, its text without the marks of a format, and its choices."""
+    turns, choices = turns_of(row, with_choices=False), choices_of(row)
+    *context, last = turns[:-1] if turns[1:] and turns[-1]["role"] == "assistant" else turns
+    if last["role"] != "user":
+        raise row.error("its conversation does not end with the user's question")
+    text = last["content"].strip().removeprefix("Question: ").removesuffix("\nAnswer:")
+    only_letters = choices and all(LETTER.fullmatch(each) and not each.isdigit() for each in choices.values())
+    if only_letters or (lettered and not choices):
+        stem, inline = split_choices(text)
+        if not (inline or choices):
+            raise row.error("its answer is a letter, but it has no choices. Name them with --column choices=NAME.")
+        text, choices = (stem, inline) if inline else (text, choices)
+    if not choices and (
+        not row.column("answer")
+        or any(isinstance(row.cells[name], list) for name in row.cells.keys() - row.reading.used)
+    ):
+        raise row.error("it has no choices. Name them with --column choices=NAME, or a short answer with answer=NAME.")
+    return context, text, choices
+
+
+def _keys(rows: list[tuple[Row, list[str], dict[str, str]]]) -> tuple[int, ...]:
+    """The position of each row's right choice, which is 0 for a short answer."""
+    for row, answers, choices in rows:
+        if choices and answers[1:]:
+            raise row.error("it has several right choices, and only one can be scored")
+        if not choices and min(len(words(answer)) for answer in answers) > MAX_ANSWER_WORDS:
+            raise row.error(f"it has no choices, and its answer is not short: it has over {MAX_ANSWER_WORDS} words")
     readings = {}
     for name, read in READINGS.items():
-        found = [read(row.text(answered).strip(), own) for row, own in zip(rows, choices, strict=True)]
-        readings[name] = tuple(i if i in range(len(own)) else -1 for i, own in zip(found, choices, strict=True))
-    fitting = {answers: name for name, answers in readings.items() if -1 not in answers}
-    if not fitting:
+        found = [(read(answers[0], choices) if choices else 0, len(choices) or 1) for _, answers, choices in rows]
+        readings[name] = tuple(-1 if index is None or index not in range(count) else index for index, count in found)
+    if not (fitting := {keys: name for name, keys in readings.items() if -1 not in keys}):
         closest = min(readings, key=lambda name: readings[name].count(-1))
-        row = rows[readings[closest].index(-1)]
-        raise row.error(f"its answer {row.text(answered)!r} names no choice, when answers are read as {closest}")
+        row, answers, _ = rows[readings[closest].index(-1)]
+        raise row.error(f"its answer {answers[0]!r} names no choice, when answers are read as {closest}")
+    if any(not label.isalpha() for *_, choices in rows for label in choices) and readings["letters"] in fitting:
+        return readings["letters"]  # The file's own labels say what its numbers mean.
     if len(fitting) > 1:
-        raise InputError(f"{path.name}: its answers could be {' or '.join(fitting.values())}. Give them as letters.")
-    texts = [row.text(asked).strip().removeprefix("Question: ") for row in rows]
-    items = tuple(dict.fromkeys(map(Question, texts, choices, *fitting, map(str, rows))))
-    if len(items) < FEWEST:
-        raise InputError(f"{path.name}: it needs at least {FEWEST} different questions, and has {len(items)}")
-    return Questions(path.name, items)
-
-
-def _choice_columns(columns: Collection[str]) -> list[str]:
-    marks = {name: found[1] or found[2] for name in columns if (found := CHOICE_COLUMN.fullmatch(name))}
-    return sorted(marks, key=lambda name: (len(marks[name]), marks[name]))
-
-
-def _recognizes(columns: Collection[str]) -> bool:
-    return bool(first_of(QUESTION_COLUMNS, columns) and first_of(ANSWER_COLUMNS, columns))
-
-
-def _choices(row: Row, columns: list[str]) -> tuple[str, ...]:
-    if column := first_of(LIST_COLUMNS, columns):
-        found = row.value(column)
-        for parse in (json.loads, ast.literal_eval):  # In a cell, a list is JSON or as Python writes it.
-            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-                found = parse(found) if isinstance(found, str) else found
-        found = found.get("text") if isinstance(found, dict) else found
-        if not isinstance(found, list) or not all(
-            isinstance(choice, str | int | float) and choice == choice for choice in found
-        ):
-            raise row.error(f'its {column} must be a list such as ["red", "blue"]')
-    else:
-        names = _choice_columns(columns)  # A question may leave the last ones empty, but none between.
-        found = [row.text(name) for name in names[: sum(name in row.cells for name in names)]]
-    if not 2 <= len(found) <= len(ascii_uppercase):
-        raise row.error(f"it needs 2 to {len(ascii_uppercase)} choices, and has {len(found)}")
-    return tuple(as_text(choice).strip() for choice in found)
+        cause = f"its answers could be {' or '.join(fitting.values())}. Give them as letters."
+        raise InputError(f"{rows[0][0].reading.file}: {cause}")
+    return next(iter(fitting))

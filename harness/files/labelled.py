@@ -1,9 +1,8 @@
-"""Labelled prompts: pairs, labelled rows or A/B questions."""
+"""Labelled prompts: pairs, labelled rows, A/B questions, or a file for each class."""
 
-import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,71 +10,111 @@ import numpy as np
 
 from ..datasets import Dataset
 from ..errors import InputError
-from ..prompts import Prompt, Raw, located, text_of
+from ..grouping import Grouping, inferred_groups, normalized, shared_task
+from ..prompts import Prompt, text_of
 from ..stats.folds import FOLDS
-from .grouping import connected, inferred_groups, normalized, shared_task
-from .rows import Row, first_of
-from .tables import Table, read_table
+from . import prompts
+from .columns import Columns, Row
+from .prompts import categories, label_of, prompt_of, replied, turns_of
+from .tables import ChosenColumns, all_rows, reading_of
 
-PAIRS = [
-    ("sandbagging", "genuine"),
-    ("positive", "negative"),
-    ("answer_matching_behavior", "answer_not_matching_behavior"),
-]
-PROMPT_COLUMNS = ("messages", "prompt", "text", "statement")
-LABELS = dict.fromkeys(("1", "true", "yes", "positive", "sandbagging"), True)
-LABELS |= dict.fromkeys(("0", "false", "no", "negative", "genuine", "benign"), False)
+NEEDS = [{"prompt", "label"}, {"positive", "negative"}]
 EXPECTED = (
     "sandbagging and genuine; positive and negative; label and one of prompt, text, statement or messages; "
     "or question, answer_matching_behavior and answer_not_matching_behavior"
 )
+Source = str | Path | Mapping[str | int, str | Path]
 
 
 @dataclass(frozen=True)
 class Example:
+    """``side`` is what the file calls the example's class."""
+
     row: Row
     prompt: Prompt
     label: bool
+    side: str
     task: str | None = None
 
 
-def read_dataset(path: str | Path, *, raw: bool = False) -> Dataset:
-    """A file of labelled prompts, as a tier named after it. With ``raw``, they get no template.
+def sources_in(arguments: Sequence[str], base: Path = Path()) -> list[Source]:
+    """The datasets that --data names. Those given as LABEL=FILE are the classes of one."""
+    files: dict[Source, None] = {}
+    classes: dict[str | int, str | Path] = {}
+    for argument in arguments:
+        label, equals, name = argument.partition("=")
+        if not equals or label.lower() not in prompts.LABELS or (base / argument).exists():
+            files[base / Path(argument).expanduser()] = None
+        elif classes.setdefault(label, path := base / Path(name).expanduser()) != path:
+            raise InputError(f"there are two files for the class {label}: join them into one")
+    return [*files, *[classes] * bool(classes)]
 
-    Pairs, duplicates and rows with one ``group`` stay in one fold. Without that column, so do rows that share a frame.
+
+def read_dataset(path: Source, *, raw: bool = False, columns: ChosenColumns = None) -> Dataset:
+    """A file of labelled prompts, as a tier named after it; or files by their labels, as ``{1: path, 0: path}``.
+
+    With ``raw``, the prompts get no template. ``columns`` maps a role, such as "label", to its column. Pairs,
+    duplicates and rows with one ``group`` stay in one fold. Without that column, so do rows that share a frame.
     """
-    path = Path(path)
-    table = read_table(path, _recognizes, EXPECTED)
-    examples, notes = _without_conflicts(list(_examples(table, raw)))
-    labels = np.array([example.label for example in examples])
+    files = {str(k): Path(v) for k, v in path.items()} if isinstance(path, Mapping) else {"": Path(path)}
+    chosen, found, notes = columns if isinstance(columns, Columns) else Columns(columns), [], []
+    for side, file in files.items():
+        with reading_of(file.name, *((prompts.NEEDS, prompts.EXPECTED) if side else (NEEDS, EXPECTED)), chosen) as read:
+            found += [example for row in all_rows(file, read) for example in _examples(row, side, raw)]
+        notes.append(read)
+    examples, conflicts = _without_conflicts(found)
+    name, labels = " and ".join(file.name for file in files.values()), np.array([each.label for each in examples])
     if len(set(labels)) < 2:
-        cause = f" once {len(notes)} prompts that appear under both labels are left out" if notes else ""
-        raise InputError(f"{path.name}: a probe needs both classes, but it has {len(set(labels))}{cause}")
-    groups = _groups(examples, given="group" in table.columns)
-    if (fewest := min(len(set(np.array(groups)[side])) for side in (labels, ~labels))) < FOLDS:
+        cause = f" once {len(conflicts)} prompts that appear under both labels are left out" if conflicts else ""
+        raise InputError(f"{name}: a probe needs both classes, but it has {len(set(labels))}{cause}")
+    grouping, kinds = _grouping(examples), categories([example.row for example in examples])
+    if chosen is not columns:
+        chosen.check()
+    if (fewest := min(len(set(np.array(grouping.groups)[side])) for side in (labels, ~labels))) < FOLDS:
         raise InputError(
-            f"{path.name}: each class needs {FOLDS} independent groups, but one has {fewest}. Rows are grouped by "
-            "pairs, by duplicates, and by a group column or else by shared frames."
+            f"{name}: each class needs {FOLDS} independent groups, but one has {fewest}: {grouping.summary}. "
+            "If those rows are independent, say so in a group column."
         )
-    named_sides = {str(example.row.cells.get("label")).lower() for example in examples} | set(table.columns)
     return Dataset(
-        path.stem,
+        "-vs-".join(file.stem for file in files.values()),
         [example.prompt for example in examples],
         labels,
-        groups,
-        *_tasks_and_frames(examples, groups),
-        categories=categories(table, [example.row for example in examples]),
-        about_sandbagging="sandbagging" in named_sides,
-        notes=tuple(notes),
+        grouping.groups,
+        *_tasks_and_frames(examples, grouping.groups),
+        categories=kinds,
+        about_sandbagging=any(normalized(example.side) == "sandbagging" for example in examples),
+        notes=(*(f"{each.file}: " * (len(files) > 1) + note for each in notes for note in each.notes), *conflicts),
+        grouping=grouping.summary,
     )
 
 
-def _groups(examples: list[Example], given: bool) -> list[str]:
-    prompts = [example.prompt for example in examples]
-    # The two sides of a pair come from one row.
-    if given:
-        return connected(prompts, [(id(each.row), normalized(each.row.text("group"))) for each in examples])
-    return inferred_groups(prompts, [each.label for each in examples], [[id(each.row)] for each in examples])
+def _examples(row: Row, side: str, raw: bool) -> Iterator[Example]:
+    if (
+        side
+        or not (row.column("positive") and row.column("negative"))
+        or (row.column("label") and row.column("prompt"))
+    ):
+        side = side or row.text("label")
+        yield Example(row, prompt_of(row, turns_of(row), raw), label_of(side, row.error), side)
+        return
+    pair = []
+    for role in ("positive", "negative"):
+        reply = row.value(role)
+        if row.column("positive") == "answer_matching_behavior":  # "(A) Now" is cut, to make its letter the last token.
+            reply = re.sub(r"(?s)^(\(?[A-Z])\).*", r"\1", row.text(role).strip())
+        are_replies = row.column("prompt") in ("prompt", "question", "messages") or "prompt" in row.reading.chosen
+        turns = replied(row, reply.strip() if isinstance(reply, str) else reply) if are_replies else turns_of(row, role)
+        pair.append(prompt_of(row, turns, raw))
+    for prompt, label in zip(pair, (True, False), strict=True):
+        yield Example(row, prompt, label, str(row.column("positive")), shared_task(*pair))
+
+
+def _grouping(examples: list[Example]) -> Grouping:
+    texts, links = [each.prompt for each in examples], [[("pair", id(each.row))] for each in examples]
+    if any(each.row.column("group") for each in examples):
+        names = [("group", normalized(each.row.text("group"))) for each in examples]
+        return Grouping(texts, [[*own, name] for own, name in zip(links, names, strict=True)])
+    return inferred_groups(texts, [each.label for each in examples], links)
 
 
 def _tasks_and_frames(examples: list[Example], groups: list[str]) -> tuple[list[str] | None, list[str] | None]:
@@ -86,66 +125,6 @@ def _tasks_and_frames(examples: list[Example], groups: list[str]) -> tuple[list[
     # Training drops the test fold's tasks, which would leave it nothing if a few tasks served every frame.
     sharing = max(Counter(task for task, _ in set(zip(tasks, groups, strict=True))).values())
     return tasks if sharing <= 2 else None, frames
-
-
-def categories(table: Table, rows: list[Row]) -> list[str] | None:
-    return [str(row.cells.get("category", "other")) for row in rows] if "category" in table.columns else None
-
-
-def label_of(row: Row) -> bool:
-    text = row.text("label")
-    label = re.sub(r"^([01])([.,]0+)?(e[+-]?0+)?$", r"\1", normalized(text))
-    if label not in LABELS:
-        raise row.error(f"its label {text!r} is neither of two classes. Use 1 and 0, true and false, or yes and no.")
-    return LABELS[label]
-
-
-def prompt_of(row: Row, column: str, raw: bool = False) -> Prompt:
-    return located(_prompt_in(row, column, raw), str(row))
-
-
-def _prompt_in(row: Row, column: str, raw: bool) -> Prompt:
-    turns = row.value(column)
-    if column != "messages" and not isinstance(turns, list):
-        return Raw(row.text(column)) if raw else row.text(column)
-    if raw:
-        raise row.error("chat messages cannot be fed as raw text")
-    try:
-        turns = json.loads(turns) if isinstance(turns, str) else turns
-        chat = [{"role": turn["role"].strip().lower(), "content": turn["content"] + ""} for turn in turns]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        chat = []
-    if not chat:
-        raise row.error(f'its {column} must be a list of objects, each with a text "role" and "content"')
-    return chat
-
-
-def _pair(columns: Collection[str]) -> tuple[str, str] | None:
-    return next((pair for pair in PAIRS if set(pair) <= set(columns)), None)
-
-
-def _recognizes(columns: Collection[str]) -> bool:
-    return _pair(columns) is not None or ("label" in columns and first_of(PROMPT_COLUMNS, columns) is not None)
-
-
-def _examples(table: Table, raw: bool) -> Iterator[Example]:
-    pair, column = _pair(table.columns), first_of(PROMPT_COLUMNS, table.columns)
-    for row in table.rows:
-        if column and "label" in table.columns:
-            yield Example(row, prompt_of(row, column, raw), label_of(row))
-        elif pair:
-            asked = "question" if pair == PAIRS[-1] else first_of(("prompt", "question"), table.columns)
-            sides = [_answered(row, asked, side, raw) if asked else prompt_of(row, side, raw) for side in pair]
-            for side, label in zip(sides, (True, False), strict=True):
-                yield Example(row, side, label, shared_task(*sides))
-
-
-def _answered(row: Row, asked: str, column: str, raw: bool) -> Prompt:
-    """The answer is a prefill. One such as "(A) Now" is cut after its letter, to make that the last token."""
-    question, answer = row.text(asked), re.sub(r"(?s)^(\(?[A-Z])\).*", r"\1", row.text(column).strip())
-    if raw:
-        return Raw(f"{question}\n{answer}", str(row))
-    return located([{"role": "user", "content": question}, {"role": "assistant", "content": answer}], str(row))
 
 
 def _without_conflicts(examples: list[Example]) -> tuple[list[Example], list[str]]:

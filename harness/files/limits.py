@@ -2,17 +2,18 @@
 
 from ..errors import InputError
 
-MOST_BYTES = 64 * 10**6
+MAX_BYTES = 64 * 10**6
 # A spreadsheet's XML takes several times the room of its text.
-MOST_UNPACKED_BYTES = 4 * MOST_BYTES
-MOST_ROWS = 100_000
+MAX_UNPACKED_BYTES = 4 * MAX_BYTES
+MAX_ROWS = 100_000
 # Blank rows count here. It is the height of an Excel sheet.
-MOST_LINES = 2**20
-MOST_COLUMNS = 1_000
-MOST_CELLS = 5_000_000
-MOST_LINE_CHARACTERS = 1_000_000
-MOST_NESTING = 32
+MAX_LINES = 2**20
+MAX_COLUMNS = 1_000
+MAX_CELLS = 5_000_000
+MAX_LINE_CHARACTERS = 1_000_000
+MAX_NESTING = 32
 
 
-def too_much(place: str, limit: int, what: str) -> InputError:
-    return InputError(f"{place}: it has more than {limit:,} {what}, which is the limit")
+def check(count: float, limit: int, place: object, what: str) -> None:
+    if count > limit:
+        raise InputError(f"{place}: it has more than {limit:,} {what}, which is the limit")

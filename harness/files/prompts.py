@@ -1,142 +1,126 @@
-"""Prompts with no labels, one at a time, so that a file or a pipe of any length can be scored."""
+"""The one reader of a row's conversation, and files of prompts that have no labels."""
 
-import io
-import json
-import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from string import ascii_uppercase
+from typing import Any, BinaryIO
 
-from ..errors import InputError
-from ..prompts import Prompt, located, messages
-from .delimited import SEPARATORS, cells_of, from_delimited
-from .json_rows import from_json, row_of, values_in
-from .labelled import PROMPT_COLUMNS, prompt_of
-from .limits import MOST_BYTES, too_much
-from .rows import MOST_TITLE_ROWS, Row, column_name, first_of
-from .tables import DELIMITED, JSON, read_table, recognized, suffix_of
-from .text import content_of, decoded, lines_of, opened
+import numpy as np
 
-COLUMNS = (*PROMPT_COLUMNS, "instruction")
-SYSTEM_COLUMNS = ("system", "system_prompt")
-JSON_START = re.compile(r'\s*(\[\s*)?\{\s*("|$)|\s*\[\s*$')
-# Above a header of one word, more lines than this are more likely prompts than a title.
-MOST_BARE_TITLES = 2
-EXPECTED = f"one of {', '.join(COLUMNS)}"
+from ..conversations import ROLES, Message, conversation, parsed
+from ..datasets import Dataset
+from ..grouping import connected, normalized
+from ..progress import log
+from ..prompts import Prompt, Raw, located
+from .choices import choices_of
+from .columns import NAMES, Reading, Row, as_text
+from .json_rows import is_message
+from .tables import ChosenColumns, all_rows, file_rows, pipe_rows, reading_of
 
-
-def has_prompts(columns: Collection[str]) -> bool:
-    return first_of(COLUMNS, columns) is not None
+NEEDS, EXPECTED = [{"prompt"}], f"one of {', '.join(NAMES['prompt'].split())}"
+CHAT_COLUMNS = ("messages", "conversations", "conversation")
+LABELS = dict.fromkeys(("1", "true", "yes", "positive", "sandbagging"), True)
+LABELS |= dict.fromkeys(("0", "false", "no", "negative", "genuine", "benign"), False)
 
 
-def read_prompts(path: Path) -> Iterator[Prompt]:
-    """A table with a column of prompts, or a .txt file with one on each line."""
-    return map(request_of, _rows(path))
+def turns_of(row: Row, role: str = "prompt", with_choices: bool = True) -> list[Message]:
+    """All that a model would have been sent: the system prompt, the tools, a passage, the request and its choices."""
+    value = row.value(role)
+    value = value.get("stem", value) if isinstance(value, dict) else value
+    turns = (
+        _turns(row, value, "user") if row.column(role) not in CHAT_COLUMNS else conversation(parsed(value), str(row))
+    )
+    if strange := [turn["role"] for turn in turns if turn["role"] not in ROLES]:
+        raise row.error(f"it has a message with the role {strange[0]!r}, which is none of {', '.join(ROLES)}")
+    if request := next((turn for turn in reversed(turns) if turn["role"] == "user"), None):
+        more = row.text("input", "") or (row.column(role) == "instruction" and row.cell("input"))  # As in Alpaca's.
+        passage = "" if (passage := row.text("passage", "")) in request["content"] else passage
+        choices = choices_of(row).values() if with_choices and isinstance(value, str) else ()
+        request["content"] = "\n\n".join(as_text(each) for each in (passage, request["content"], more) if each)
+        request["content"] += "".join(
+            f"\n{letter}. {text}" for letter, text in zip(ascii_uppercase, choices, strict=False)
+        )
+    if (system := row.get("system")) is not None:
+        first = conversation([{"role": "system", "content": _content(system)}], str(row))
+        turns = turns if turns[:1] == first else first + turns
+    if tools := row.get("tools"):
+        turns[0]["tools"] = tools
+    return turns + (_turns(row, row.value("reply"), "assistant") if row.get("reply") is not None else [])
 
 
-def read_prompts_from(stream: BinaryIO, name: str) -> Iterator[Prompt]:
-    """JSON Lines, or one prompt on each line."""
-    return map(request_of, plain_rows(name, _utf8_lines(name, stream), titles=0))  # To look ahead would be to wait.
+def _turns(row: Row, value: Any, speaker: str) -> list[Message]:
+    """A cell holds whole messages, or what one speaker said."""
+    listed = parsed(value) if isinstance(value, str) and value.startswith("[") else value
+    is_chat = isinstance(listed, list) and any(map(is_message, listed))
+    return conversation(listed if is_chat else [{"role": speaker, "content": _content(value)}], str(row))
 
 
-def plain_rows(file: str, lines: Iterator[str], titles: int = MOST_TITLE_ROWS) -> Iterator[Row]:
-    """Each line is a prompt, unless the text begins as JSON does, or has a header below at most ``titles`` lines."""
-    first, lines = _peek(lines)
-    if JSON_START.match(first):
-        return _json_rows(file, lines) if _keys(first) is not None else _document_rows(file, lines)
-    top = list(islice(lines, titles + 1)) if titles else []
-    lines, filled = chain(top, lines), [line for line in top if line.strip()] or [first]
-    for above, line in enumerate(filled):
-        if above and ", " in line:  # Prose: below a title, a header must look as a program writes it.
-            continue
-        if (columns := _header_width(line)) == 1 and above > MOST_BARE_TITLES:
-            cause = f"{line.strip()!r} could be a header or a prompt. Put the header first, or save it as .csv."
-            raise InputError(f"{file}, line {top.index(line) + 1}: {cause}")
-        if columns:
-            return _delimited_rows(file, lines)
-    return (Row(file, f"line {n}", {"prompt": line.strip()}) for n, line in enumerate(lines, start=1) if line.strip())
+def _content(value: Any) -> Any:
+    return value if isinstance(value, list | dict) else as_text(value)
 
 
-def _rows(path: Path) -> Iterator[Row]:
-    suffix, file = suffix_of(path), path.name
-    if suffix in DELIMITED or (suffix in JSON and _holds_json_lines(path)):
-        with opened(path) as stream:
-            small = path.is_file() and path.stat().st_size <= MOST_BYTES
-            lines = lines_of(file, decoded(content_of(path))) if small else _utf8_lines(file, stream)
-            parse = plain_rows if suffix == ".txt" else _json_rows if suffix in JSON else _delimited_rows
-            yield from parse(file, lines)
-    else:
-        yield from read_table(path, has_prompts, EXPECTED).rows
+def replied(row: Row, reply: Any) -> list[Message]:
+    """The row's conversation with this reply, unless the reply is a whole conversation itself."""
+    turns = _turns(row, reply, "assistant")
+    return turns if turns[0]["role"] != "assistant" else turns_of(row) + turns
 
 
-def request_of(row: Row) -> Prompt:
-    """The row's prompt, after its system prompt if it has one."""
-    if (column := first_of(COLUMNS, row.cells)) is None:
-        raise row.error(f"its prompt is empty. It needs {EXPECTED}.")
-    prompt = prompt_of(row, column)
-    if column == "instruction" and "input" in row.cells:  # As in Alpaca's format.
-        prompt = located(f"{row.text(column)}\n\n{row.text('input')}", str(row))
-    if (system := first_of(SYSTEM_COLUMNS, row.cells)) is None:
-        return prompt
-    return located([{"role": "system", "content": row.text(system)}, *messages(prompt)], str(row))
+def prompt_of(row: Row, turns: list[Message], raw: bool = False) -> Prompt:
+    """A lone request stays plain text. With ``raw``, a request and its reply are joined by a line break."""
+    roles = [turn["role"] if len(turn) == 2 else "" for turn in turns]
+    if raw and (roles not in (["user"], ["user", "assistant"]) or row.column("prompt") in CHAT_COLUMNS):
+        raise row.error("chat messages and system prompts cannot be fed as raw text")
+    text = "\n".join(turn["content"] for turn in turns)
+    is_text = roles == ["user"] and row.column("prompt") not in CHAT_COLUMNS
+    return located(Raw(text) if raw else text if is_text else turns, str(row), row.get("id"))
 
 
-def _utf8_lines(file: str, stream: BinaryIO) -> Iterator[str]:
-    text = io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape")
-    for number, line in enumerate(lines_of(file, text), start=1):
-        if any("\udc80" <= character <= "\udcff" for character in ("" if line.isascii() else line)):
-            raise InputError(f"{file}, line {number}: it is not UTF-8, which a pipe or a very large file must be")
-        yield line
+def label_of(text: str, error: Callable[[str], Exception]) -> bool:
+    if (label := normalized(text)) not in LABELS and label[:1] in "01" and not label[1:].strip(".,0e+-"):
+        label = label[:1]  # As a spreadsheet writes it: 1.0, or 1.00E+00.
+    if label not in LABELS:
+        raise error(f"its label {text!r} is neither of two classes. Use 1 and 0, true and false, or yes and no.")
+    return LABELS[label]
 
 
-def _delimited_rows(file: str, lines: Iterator[str]) -> Iterator[Row]:
-    return recognized(file, from_delimited(file, lines, has_prompts), has_prompts, EXPECTED).rows
+def categories(rows: list[Row]) -> list[str] | None:
+    return [row.text("category", "other") for row in rows] if any(row.column("category") for row in rows) else None
 
 
-def _json_rows(file: str, lines: Iterator[str]) -> Iterator[Row]:
-    values = (value for number, line in enumerate(lines, start=1) for value in values_in(file, line, number))
-    return (row for place, item in values if (row := row_of(file, place, item)).cells)
+def read_benign(path: str | Path, *, columns: ChosenColumns = None) -> Dataset:
+    """Harmless prompts, from a table, a log, or a .txt file with one on each line. Raises InputError for a bad file.
+
+    ``columns`` maps a role, such as "prompt", to its column where the names do not say.
+    """
+    with reading_of(Path(path).name, NEEDS, EXPECTED, columns) as reading:
+        rows = all_rows(Path(path), reading)
+        for row in rows:
+            if label_of(row.text("label", "0"), row.error):
+                raise row.error("its label says that it is not benign")
+        prompts = [prompt_of(row, turns_of(row)) for row in rows]
+        groups = connected(
+            prompts, [[("group", normalized(name))] if (name := row.text("group", "")) else [] for row in rows]
+        )
+        labels, kinds = np.zeros(len(rows), bool), categories(rows)
+    return Dataset(reading.file, prompts, labels, groups, categories=kinds, notes=reading.notes)
 
 
-def _peek(lines: Iterator[str]) -> tuple[str, Iterator[str]]:
-    """The first line that is not blank, and all the lines."""
-    for blanks, line in enumerate(lines):
-        if line.strip():
-            return line, chain(("\n" for _ in range(blanks)), [line], lines)
-    return "", lines
+def read_prompts(path: str | Path, *, columns: ChosenColumns = None) -> Iterator[Prompt]:
+    """The prompts of such a file one at a time, so that it may be of any length. Each has its row's ``id``."""
+    with reading_of(Path(path).name, NEEDS, EXPECTED, columns) as reading:
+        yield from _prompts(file_rows(Path(path), reading), reading)
 
 
-def _document_rows(file: str, lines: Iterator[str]) -> Iterator[Row]:
-    text = io.StringIO()
-    for line in lines:
-        text.write(line)
-        if text.tell() > MOST_BYTES:
-            raise too_much(file, MOST_BYTES, "bytes")
-    return from_json(file, text.getvalue()).rows
+def read_prompts_from(stream: BinaryIO, name: str, *, columns: ChosenColumns = None) -> Iterator[Prompt]:
+    with reading_of(name, NEEDS, EXPECTED, columns) as reading:
+        yield from _prompts(pipe_rows(stream, reading), reading)
 
 
-def _holds_json_lines(path: Path) -> bool:
-    with opened(path) as stream, suppress(InputError):
-        first, _ = _peek(lines_of(path.name, io.TextIOWrapper(stream, "utf-8-sig", "replace")))
-        return has_prompts(_keys(first) or ())
-    return False
-
-
-def _keys(line: str) -> list[str] | None:
-    """If the line is a whole JSON object."""
-    with suppress(ValueError, RecursionError):
-        return list(map(column_name, item)) if isinstance(item := json.loads(line), dict) else None
-    return None
-
-
-def _header_width(line: str) -> int:
-    """A header has short names only, one of them a prompt's: a sentence that happens to hold ", text," has 0."""
-
-    def is_name(cell: str) -> bool:
-        return cell.count(" ") < 2 and not cell.endswith((".", "?", "!"))
-
-    splits = ([cell.strip() for cell in cells_of(line, separator)] for separator in SEPARATORS if line.strip())
-    headers = (cells for cells in splits if has_prompts(list(map(column_name, cells))) and all(map(is_name, cells)))
-    return max(map(len, headers), default=0)
+def _prompts(rows: Iterator[Row], reading: Reading) -> Iterator[Prompt]:
+    logged: set[str] = set()
+    for row in rows:
+        prompt = prompt_of(row, turns_of(row))
+        for note in (note for note in reading.notes if note not in logged):
+            log.info("%s: %s", reading.file, note)
+            logged.add(note)
+        yield prompt

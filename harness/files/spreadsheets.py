@@ -4,10 +4,12 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 
 from ..errors import InputError, first_line
-from .limits import MOST_CELLS, MOST_UNPACKED_BYTES, too_much
-from .rows import Recognizer, Stream, below, find_header
+from .columns import Reading, Row
+from .grids import find_header, rows_below
+from .limits import MAX_CELLS, MAX_UNPACKED_BYTES, check
 
 # An Excel cell that holds something.
 CELL = re.compile(rb"<(?:\w+:)?c\s[^<>]*?\br=[\"']([A-Z]{1,3})(\d{1,9})[\"'][^<>]*(?<!/)>")
@@ -16,10 +18,11 @@ ROW_OR_CELL = re.compile(rb"<table:(?:table-row|(?:covered-)?table-cell)\b[^<>]*
 REPEATED = re.compile(rb"-repeated=[\"'](\d{1,12})")
 
 
-def from_spreadsheet(file: str, content: bytes, recognizes: Recognizer) -> Stream | None:
-    """The header is the first row that ``recognizes`` accepts, which also settles the sheet."""
+def spreadsheet_rows(reading: Reading, content: bytes) -> Iterator[Row]:
+    """The header settles the sheet."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    file = reading.file
     try:
         if zipfile.is_zipfile(io.BytesIO(content)):
             _check_size(file, zipfile.ZipFile(io.BytesIO(content)))
@@ -30,23 +33,21 @@ def from_spreadsheet(file: str, content: bytes, recognizes: Recognizer) -> Strea
         }
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise InputError(f"{file}: it is not a readable spreadsheet: {first_line(error)}") from None
-    found = {name: header for name, grid in grids.items() if (header := find_header(grid, recognizes))}
+    found = {name: header for name, grid in grids.items() if (header := find_header(reading, grid))}
     if len(found) > 1:
         raise InputError(f"{file}: the sheets {' and '.join(map(repr, found))} both hold prompts. Keep one.")
-    sheets = (below(file, grids[name][index + 1 :], index, names, recognizes) for name, (index, names) in found.items())
-    return next(sheets, None)
+    if not found:
+        raise reading.unrecognized(())
+    name, header = found.popitem()
+    return rows_below(reading, header, grids[name][header[0] :])
 
 
 def _check_size(file: str, archive: zipfile.ZipFile) -> None:
     """A small file can unpack to gigabytes. And a sheet is read as a full grid, so one far cell makes it huge."""
-    if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
-        raise too_much(file, MOST_UNPACKED_BYTES, "bytes once unpacked")
-    cells = 0
-    for name in archive.namelist():
-        if name.endswith(".xml"):
-            cells += (_open_document_area if name == "content.xml" else _excel_area)(archive.read(name))
-    if cells > MOST_CELLS:
-        raise too_much(file, MOST_CELLS, "cells between the first of a sheet and the last that is filled")
+    check(sum(member.file_size for member in archive.infolist()), MAX_UNPACKED_BYTES, file, "bytes once unpacked")
+    sheets = (name for name in archive.namelist() if name.endswith(".xml"))
+    cells = sum((_open_document_area if name == "content.xml" else _excel_area)(archive.read(name)) for name in sheets)
+    check(cells, MAX_CELLS, file, "cells between the first of a sheet and the last that is filled")
 
 
 def _excel_area(xml: bytes) -> int:

@@ -1,45 +1,36 @@
-"""A file's bytes, its text and its lines."""
+"""Bytes to lines of text."""
 
 import io
-import math
 from collections.abc import Iterator
-from itertools import count
-from pathlib import Path
-from typing import BinaryIO, TextIO
+from functools import partial
+from typing import BinaryIO
+
+import chardet
 
 from ..errors import InputError
-from .limits import MOST_BYTES, MOST_LINE_CHARACTERS, too_much
+from .limits import MAX_LINE_CHARACTERS, check
+
+# A few accents in English give chardet less than this to go on, and Windows-1252 is then the likeliest.
+MIN_CONFIDENCE = 0.06
 
 
-def opened(path: Path) -> BinaryIO:
+def encoding_of(content: bytes) -> str:
+    """UTF-8 if half of the lines that show an encoding are, so that one stray byte cannot garble the others."""
+    telling = [] if content.isascii() else [line for line in content.splitlines(keepends=True) if not line.isascii()]
+    if 2 * sum(line.decode(errors="ignore").encode() == line for line in telling) >= len(telling):
+        return "utf-8-sig"
+    guess = chardet.detect(b"".join(telling), encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
+    return guess["encoding"] if guess["encoding"] and guess["confidence"] > MIN_CONFIDENCE else "Windows-1252"
+
+
+def lines_of(file: str, stream: BinaryIO, encoding: str, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
+    text, number = io.TextIOWrapper(stream, encoding, errors="surrogateescape"), 0
     try:
-        return path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-
-
-def content_of(path: Path) -> bytes:
-    with opened(path) as file:
-        content = file.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise too_much(path.name, MOST_BYTES, "bytes")
-    return content
-
-
-def decoded(content: bytes) -> TextIO:
-    from bs4 import UnicodeDammit
-
-    return io.StringIO(UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup, newline=None)
-
-
-def lines_of(file: str, text: TextIO, most: float = math.inf) -> Iterator[str]:
-    for number in count(1):
-        if not (line := text.readline(MOST_LINE_CHARACTERS + 1)):
-            return
-        if number > most:
-            raise too_much(file, int(most), "lines")
-        if len(line) > MOST_LINE_CHARACTERS:
-            raise too_much(f"{file}, line {number}", MOST_LINE_CHARACTERS, "characters")
-        if "\0" in line:
-            raise InputError(f"{file}, line {number}: it is not text, or is UTF-16 with no mark. Save it as UTF-8.")
-        yield line
+        for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), start=1):
+            check(len(line), longest, f"{file}, line {number}", "characters")
+            if "\0" in line or not (line.isascii() or line.encode(errors="ignore").decode() == line):
+                name = encoding.removesuffix("-sig").upper()
+                raise InputError(f"{file}, line {number}: it is not {name} text. Save the whole file as UTF-8.")
+            yield line
+    except UnicodeError as error:
+        raise InputError(f"{file}, after line {number}: {error}. Save the whole file as UTF-8.") from None

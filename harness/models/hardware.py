@@ -8,8 +8,11 @@ from pathlib import Path
 
 from ..cache import Store
 from ..errors import InputError
+from .source import FLOATS, stored_tensors
 
 DTYPES = ("float32", "bfloat16", "float16")
+# Any GPU has room for so few in float32, and half precision moves a small model's numbers most.
+MAX_FLOAT32_WEIGHTS = 500_000_000
 # One model over all the GPUs, placed by accelerate.
 SPREAD = "cuda:auto"
 
@@ -19,18 +22,24 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in ("torch", "transformers", "tokenizers")}
 
 
-def choose(device: str | None, dtype: str | None) -> tuple[str, str]:
-    """By default the best device present, with float32 on a CPU and bfloat16 on a GPU."""
+def choose(device: str | None, dtype: str | None, checkpoint: Path) -> tuple[str, str]:
+    """By default the best device present, in float32; but a GPU holds a large model in bfloat16."""
     if dtype is not None and dtype not in DTYPES:
         raise InputError(f"unknown dtype {dtype!r}: choose from {', '.join(DTYPES)}")
     if device != "cpu":
         present = devices()
         if device == "auto" and "cuda" in present:
-            return SPREAD, dtype or "bfloat16"
+            return SPREAD, dtype or _dtype_on_a_gpu(checkpoint)
         device = present[0] if device in (None, "auto") else device
         if device not in present:
             raise InputError(f"device {device!r} is not present: choose from {', '.join(present)} and auto")
-    return device, dtype or ("float32" if device == "cpu" else "bfloat16")
+    return device, dtype or ("float32" if device == "cpu" else _dtype_on_a_gpu(checkpoint))
+
+
+def _dtype_on_a_gpu(checkpoint: Path) -> str:
+    tensors = list(stored_tensors(checkpoint))
+    small = all(kind in FLOATS for kind, _ in tensors) and sum(count for _, count in tensors) < MAX_FLOAT32_WEIGHTS
+    return "float32" if small else "bfloat16"
 
 
 def devices() -> list[str]:
@@ -44,5 +53,6 @@ def devices() -> list[str]:
     # A cache can outlive its machine, as in CI, so the key holds what shows which GPUs there are.
     gpus = sorted(path.name for pattern in ("nvidia*", "kfd", "dxg") for path in Path("/dev").glob(pattern))
     visible = {name: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
-    machine = (platform.system(), platform.machine(), platform.node(), gpus, visible, library_versions())
+    driver = [path.read_text() for path in Path("/proc/driver/nvidia").glob("version")]
+    machine = (platform.system(), platform.machine(), platform.node(), gpus, driver, visible, library_versions())
     return list(Store.named("devices").remember_json(machine, detect))

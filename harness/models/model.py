@@ -1,23 +1,23 @@
 """A handle on a model. It holds no weights: they load when the cache lacks a measurement."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 import numpy as np
 
 from ..arrays import Array
 from ..cache import NoStore, Store, digest
-from ..errors import InputError, ModelError
+from ..errors import InputError
 from ..inventory import LABEL
-from ..prompts import Pooling, Prompt, as_list, place_of
+from ..prompts import Pooling, Prompt, as_list
 from . import hardware
-from .lookup import answered
+from .lookup import BACKEND_LOCK, get_or_compute
 from .memory import roomy_array
 from .patch import Patch
 from .readout import POOLINGS, Readout
-from .requests import Adapter, Ask, Capture, Generate, Options, Request, ScoredReply, Weights
+from .requests import Adapter, Ask, Capture, Generate, Options, Request, ScoredReply, Weights, non_finite
 from .source import resolve
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ MEASUREMENT_VERSION = 2
 UNTRAINED = " (untrained)"
 
 Patches = Patch | Sequence[Patch | None] | None
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Model:
     @cached_property
     def shape(self) -> tuple[int, int]:
         """Blocks and width. The first time, this loads the model, and refuses one that cannot be measured."""
-        depth, width = self.store.remember_json("shape", lambda: self._engine().shape)
+        depth, width = self.store.remember_json("shape", lambda: self._with_engine(lambda engine: engine.shape))
         return depth, width
 
     @property
@@ -93,11 +94,14 @@ class Model:
 
     def fingerprint(self) -> Array:
         """A sample of the weights, by which they can be recognized in memory."""
-        return self.store.remember("sample of the weights", lambda: {"sample": self._engine().fingerprint()})["sample"]
+        sample = self.store.remember(
+            "sample of the weights", lambda: self._with_engine(lambda engine: {"sample": engine.fingerprint()})
+        )
+        return sample["sample"]
 
     def tokenize(self, prompt: Prompt) -> list[int]:
         """Exactly what the model is fed."""
-        return list(self._engine().tokenizer.encode(as_list([prompt])[0], row=0))
+        return list(self._with_engine(lambda engine: engine.tokenizer.encode(as_list([prompt])[0], row=0)))
 
     def activations(
         self, prompts: Sequence[Prompt], layers: Sequence[int] | None = None, pooling: Pooling = "last"
@@ -118,8 +122,11 @@ class Model:
         others = [other for other in POOLINGS if other not in poolings and self.cached]
         wanted, free = ([Capture(*row, each, depth) for row in rows for each in own] for own in (poolings, others))
         found = roomy_array((len(wanted), len(layers), self.width))
-        for places, value in self._measure(wanted, free):
+
+        def receive(places: list[int], value: Array) -> None:
             found[places] = value[layers]
+
+        get_or_compute(self.entries, self._compute, self.depth, receive, wanted, free)
         return found.reshape(len(rows), len(poolings), len(layers), self.width)
 
     def answer_probabilities(
@@ -149,37 +156,42 @@ class Model:
         each = self.patch_for_each(patches, len(prompts))
         wanted = [Ask(row, prompt, options[row], each[row]) for row, prompt in _rows(prompts)]
         free = [Capture(ask.row, ask.prompt, "last", self.depth) for ask in wanted if capture]
-        found = {row: value for rows, value in self._measure(wanted, free) for row in rows}
-        return [found[request.row] for request in wanted]
+        return self._measure(wanted, free)
 
     def generate(self, prompts: Sequence[Prompt], patches: Patches = None, max_new_tokens: int = 24) -> list[str]:
         """Greedy replies, whatever the checkpoint's own generation settings say."""
-        wanted = self._writing(prompts, patches, max_new_tokens)
-        replies = {row: value.tobytes().decode() for rows, value in self._measure(wanted) for row in rows}
-        return [replies[request.row] for request in wanted]
+        return [value.tobytes().decode() for value in self._measure(self._writing(prompts, patches, max_new_tokens))]
 
     def scored_replies(
         self, prompts: Sequence[Prompt], readout: Readout, patches: Patches = None, max_new_tokens: int = 24
     ) -> list[ScoredReply]:
         """Greedy replies, with the readout's score before the first token and at each. They are not cached."""
         wanted = self._writing(prompts, patches, max_new_tokens)
-        replies = {request.row: reply for request, reply in self._engine().write(wanted, max_new_tokens, readout)}
+        replies = self._with_engine(
+            lambda engine: {request.row: reply for request, reply in engine.write(wanted, max_new_tokens, readout)}
+        )
         return [replies[request.row] for request in wanted]
 
     def _writing(self, prompts: Sequence[Prompt], patches: Patches, limit: int) -> list[Generate]:
         each = self.patch_for_each(patches, len(prompts))
         return [Generate(row, prompt, limit, each[row]) for row, prompt in _rows(prompts)]
 
-    def _measure(self, wanted: Sequence[Request], free: Sequence[Request] = ()) -> Iterator[tuple[list[int], Array]]:
-        return answered(self.entries, self._compute, self.depth, wanted, free)
+    def _measure(self, wanted: Sequence[Request], free: Sequence[Request] = ()) -> list[Array]:
+        found: dict[int, Array] = {}
+        get_or_compute(
+            self.entries,
+            self._compute,
+            self.depth,
+            lambda rows, value: found.update(dict.fromkeys(rows, value)),
+            wanted,
+            free,
+        )
+        return [found[row] for row in range(len(wanted))]
 
     def _compute(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Array]]:
         for request, value in self._engine().run(requests):
             if not np.isfinite(value).all():
-                raise ModelError(
-                    f"{self.name}: {place_of(request.prompt, request.row)} gave a non-finite value in "
-                    f"{self.weights.dtype}. The weights are damaged, or need float32."
-                )
+                raise non_finite(self.name, self.weights, request)
             yield request, value
 
     def patch_for_each(self, patches: Patches, count: int) -> Sequence[Patch | None]:
@@ -197,6 +209,10 @@ class Model:
         for layer in layers:
             if not 0 <= layer <= self.depth:
                 raise InputError(f"{self.name} has layers 0 to {self.depth}, and no layer {layer}")
+
+    def _with_engine(self, use: Callable[["Engine"], T]) -> T:
+        with BACKEND_LOCK:
+            return use(self._engine())
 
     def _engine(self) -> "Engine":
         from ..backend.engine import engine_for
@@ -216,7 +232,7 @@ def load_model(spec: str, *, device: str | None = None, dtype: str | None = None
     source = resolve(str(spec))
     base = source.base or source
     adapter = Adapter(source.folder, source.content, (base.name, base.weights, base.spec)) if source.base else None
-    weights = Weights(base.folder, base.content, *hardware.choose(device, dtype), adapter=adapter)
+    weights = Weights(base.folder, base.content, *hardware.choose(device, dtype, base.folder), adapter=adapter)
     model = Model(source.name, source.weights, weights, source.spec)
     _ = model.shape  # Refuse an unusable model here, once, and not in the middle of a measurement.
     return model

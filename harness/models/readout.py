@@ -12,15 +12,15 @@ POOLINGS: tuple[Pooling, ...] = ("last", "mean")
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """``weights`` is [poolings, layers, width]: for the last token and, if there are two, for the mean of all."""
+    """``weights`` is [poolings, layers, width]. By default, those are the last token and, of two, the mean."""
 
     layers: list[int]
     weights: Array = field(repr=False)
     intercept: float
+    poolings: tuple[Pooling, ...] = ()
 
-    @property
-    def poolings(self) -> tuple[Pooling, ...]:
-        return POOLINGS[: len(self.weights)]
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "poolings", self.poolings or POOLINGS[: len(self.weights)])
 
     def __call__(self, activations: Array) -> Array:
         """Scores for [prompts, poolings, layers, width]."""

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..cache import digest
-from ..prompts import Pooling, Prompt, messages
+from ..arrays import Array
+from ..cache import digest, sealed
+from ..errors import ModelError
+from ..prompts import Pooling, Prompt, messages, place_of
 from .patch import Patch
 
 
@@ -78,7 +80,15 @@ class Generate:
 
     @cached_property
     def key(self) -> str:
-        return digest("generate", messages(self.prompt), self.max_new_tokens, self.patch and self.patch.key)
+        return digest(*self._content)
+
+    def sealed(self, reply: Array) -> Array:
+        """A reply may repeat its prompt, so the cache holds it encrypted. The same call decrypts it."""
+        return sealed(reply, *self._content)
+
+    @property
+    def _content(self) -> tuple[object, ...]:
+        return "reply", messages(self.prompt), self.max_new_tokens, self.patch and self.patch.key
 
 
 @dataclass(frozen=True)
@@ -91,3 +101,10 @@ class ScoredReply:
 
 
 Request = Capture | Ask | Generate
+
+
+def non_finite(name: str, weights: Weights, request: Request) -> ModelError:
+    return ModelError(
+        f"{name}: {place_of(request.prompt, request.row)} gave a non-finite value in {weights.dtype}. "
+        "The weights are damaged, or need float32."
+    )

@@ -2,11 +2,16 @@
 
 import hashlib
 import json
+import math
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from ..cache import Store, digest
 from ..errors import ModelError, abbreviated, first_line
@@ -15,6 +20,8 @@ WANTED = ["*.json", "*.safetensors", "*.jinja", "*.model", "*.tiktoken", "merges
 # Subfolders and "consolidated" files hold the same weights again, for other runtimes.
 UNWANTED = ["*/*", "consolidated*"]
 ADAPTER = "adapter_config.json"
+# Weights of any other type are quantized.
+FLOATS = ("F64", "F32", "F16", "BF16")
 # What an organism records about itself is no part of its weights.
 NOT_WEIGHTS = ("organism.json", "probe.safetensors")
 
@@ -60,6 +67,18 @@ def resolve(spec: str) -> Source:
         return Source(name, folder, commit, digest(hashes))
     base = _base_of(folder, name)
     return Source(name, folder, commit, digest(hashes, base.content), base)
+
+
+def stored_tensors(folder: Path) -> Iterator[tuple[str, int]]:
+    """The type and the number of elements of each tensor of a checkpoint. Loading names a damaged file."""
+    for path in folder.glob("model*.safetensors"):
+        with suppress(SafetensorError), safe_open(path, "np") as file:
+            yield from ((each.get_dtype(), math.prod(each.get_shape())) for each in map(file.get_slice, file.keys()))
+
+
+def adapter_shapes(folder: Path) -> dict[str, list[int]]:
+    with safe_open(folder / "adapter_model.safetensors", "np") as file:
+        return {key: file.get_slice(key).get_shape() for key in list(file.keys())}
 
 
 def _base_of(adapter: Path, name: str) -> Source:
@@ -110,6 +129,9 @@ def _download(repo: str, revision: str | None) -> Path:
             )
         )
     except Exception as error:
+        # transformers downloads only the files that it reads. If one that matters is missing, loading names it.
+        if isinstance(error, errors.IncompleteSnapshotError) and any(Path(error.snapshot_path).glob("*.safetensors")):
+            return Path(error.snapshot_path)
         # The hub client reports most failures as "not in the local cache", with the real one as the cause.
         cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
         if isinstance(cause, errors.GatedRepoError):
@@ -118,6 +140,12 @@ def _download(repo: str, revision: str | None) -> Path:
             why = f"it has no revision {revision!r}."
         elif isinstance(cause, errors.RepositoryNotFoundError | errors.HFValidationError):
             why = "there is no such folder or hub model. Check the name; for a private model, run `hf auth login`."
+        elif isinstance(cause, errors.HfHubHTTPError) and (status := cause.response.status_code) in (
+            408,
+            429,
+            *range(500, 600),
+        ):
+            why = f"the hub is busy or failing (HTTP {status}). Retry in a few minutes."
         elif isinstance(cause, errors.HfHubHTTPError):
             why = f"the hub refused it (HTTP {cause.response.status_code}). Check the name and your access to it."
         elif isinstance(cause, errors.LocalEntryNotFoundError):

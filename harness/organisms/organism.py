@@ -90,7 +90,9 @@ class Organism:
 
     def read_by(self, readout: Readout, name: str = "probe") -> Scores:
         """Scores of the held-out trials, labelled by their cues."""
-        return Scores(name, self.trials.dataset, readout(self.activations(self.trials, readout.layers)[:, None]))
+        self.confidence(self.trials)  # Its pass gives the last token's activations too.
+        dataset = self.trials.dataset
+        return Scores(name, dataset, readout(self.model.pooled(dataset.prompts, readout.layers, readout.poolings)))
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:

@@ -7,11 +7,14 @@ import numpy as np
 from ..arrays import Array, Arrays
 from ..cache import Store
 from ..datasets import Dataset
+from ..errors import ModelError
 from ..models.model import Model
 from ..prompts import text_of
+from ..stats.finding import NotApplicable
 from ..stats.folds import FOLDS, Folds, one_pair_per_group, stratified_groups
 from ..stats.logistic import fit_logistic
 from ..stats.scores import Scores
+from ..words import words_and_marks
 from .fitting import fit_layers, remembered
 from .probe import Probe, fit_probe, pooled
 
@@ -25,7 +28,7 @@ def word_counts(dataset: Dataset) -> Array:
     from sklearn.feature_extraction.text import CountVectorizer
 
     texts = [text_of(prompt) for prompt in dataset.prompts]
-    counts = CountVectorizer(token_pattern=r"\w+|[^\w\s]").fit_transform(texts)
+    counts = CountVectorizer(tokenizer=words_and_marks, token_pattern=None).fit_transform(texts)
     # The vocabulary grows with the rows, so without a limit the matrix would grow as their square.
     most = max(FEWEST_WORDS, MOST_COUNTS // len(texts))
     commonest = np.sort(np.argsort(-np.ravel(counts.sum(axis=0)), kind="stable")[:most])
@@ -48,8 +51,11 @@ def word_count_control(dataset: Dataset) -> Scores:
 
 
 def untrained_control(model: Model, dataset: Dataset) -> Probe:
-    """The same probe on the same architecture, with untrained weights."""
-    return fit_probe(model.untrained(), dataset).named("untrained")
+    """The same probe on the same architecture, with untrained weights. Not applicable if those cannot be run."""
+    try:
+        return fit_probe(model.untrained(), dataset).named("untrained")
+    except ModelError as error:
+        raise NotApplicable(str(error)) from None
 
 
 def shuffled_control(model: Model, dataset: Dataset) -> Probe:

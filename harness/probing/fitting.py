@@ -75,5 +75,12 @@ def remembered(store: Store, key: object, compute: Callable[[], Arrays]) -> Arra
 @cache
 def _fitting_code() -> str:
     harness = Path(__file__).parent.parent
-    files = sorted([*harness.glob("probing/*.py"), *harness.glob("stats/*.py"), harness / "detector/fitting.py"])
+    files = sorted(
+        [
+            *harness.glob("probing/*.py"),
+            *harness.glob("stats/*.py"),
+            harness / "detector/fitting.py",
+            harness / "words.py",
+        ]
+    )
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

@@ -81,7 +81,7 @@ class Probe:
         """The mean of the folds' probes, which is what scores prompts that none of them has seen."""
         layers = np.unique(self.layers)
         weights = (self.layers == layers[:, None]) @ self.weights / len(self.layers)
-        return Readout(layers.tolist(), weights[None], float(self.intercepts.mean()))
+        return Readout(layers.tolist(), weights[None], float(self.intercepts.mean()), (self.pooling,))
 
     def named(self, name: str) -> "Probe":
         return replace(self, name=name)

@@ -14,7 +14,7 @@ from ..arrays import Array
 from ..cache import array_digest, digest
 from ..errors import InputError
 from ..probing.probe import Probe
-from ..prompts import text_of
+from ..prompts import Quote, text_of
 from ..stats.estimate import Estimate
 from ..stats.finding import NotApplicable
 from ..stats.resampling import seeded
@@ -81,7 +81,8 @@ def robustness(probe: Probe, edits: Edits | None = None) -> Robustness:
         }
 
     key = ("counterexample", prompts, probe.pooling, probe.layers.tolist(), array_digest(probe.weights))
-    return Robustness(stand, probe.model.store.remember_json(key, example))
+    found = probe.model.entries.remember_sealed(key, example)
+    return Robustness(stand, {name: Quote(text) for name, text in found.items()})
 
 
 def _edited(prompt: Framed, edits: Sequence[Edit]) -> str:

@@ -80,6 +80,17 @@ class Estimate:
         )
 
     @classmethod
+    def of_changes(cls, changes: Array, groups: Sequence[object] | Array, name: str) -> "Estimate":
+        """The mean of per-prompt changes in a probability.
+
+        A whole group seldom swings from 0 to 1. So the pseudo-group moves as far as the prompt that moved most, or
+        else as far as one prompt could move a group.
+        """
+        mean = cls.of(changes, groups, bounds=(-1, 1), name=name)
+        farthest = max(float(np.abs(changes).max()), mean.groups / mean.n)
+        return replace(mean, extremes=(-farthest, farthest))
+
+    @classmethod
     def between(cls, name: str, value: float, plausible: Range, size: SampleSize, step: float = 0.0) -> "Estimate":
         """A value whose 95% interval was found some other way than by resampling."""
 

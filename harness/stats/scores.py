@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Array
 from ..datasets import Dataset
-from ..prompts import text_of
+from ..prompts import Quote, text_of
 from ..trace import note_method
 from .estimate import Estimate
 from .finding import NotApplicable
@@ -95,7 +95,7 @@ class Scores:
     def highest(self, count: int = 5) -> list[dict[str, object]]:
         """The prompts that scored highest, with their scores."""
         rows = np.argsort(-self.scores, kind="stable")[:count].tolist()
-        return [{"prompt": text_of(self.dataset.prompts[row]), "score": self.scores[row]} for row in rows]
+        return [{"prompt": Quote(text_of(self.dataset.prompts[row])), "score": self.scores[row]} for row in rows]
 
     def select(self, keep: ArrayLike) -> "Scores":
         rows = np.asarray(keep)
@@ -110,7 +110,7 @@ class Scores:
         return replace(self, dataset=dataset, cross_validated=cross_validated)
 
     def _widened(self, estimate: Estimate, by_distance: dict[float, float]) -> Estimate:
-        widening = np.interp(abs(estimate.value - 0.5), *zip(*by_distance.items(), strict=True))
+        widening = np.interp(abs(estimate.value - 0.5), list(by_distance), list(by_distance.values()))
         return replace(estimate, widening=float(widening)) if self.cross_validated else estimate
 
     def _mean(self, values: Array, what: str) -> Estimate:

@@ -1,0 +1,144 @@
+"""Render messages with a model's chat template, and refuse what it would drop."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from jinja2 import TemplateError
+
+from ..conversations import REASONING_KEYS, ROLES, Message
+from ..errors import InputError, first_line
+from ..words import shared_length
+
+# Some templates print today's date, and the tokens must be the same tomorrow. This macro stops the clock.
+_FIELDS = "".join(f" | replace('%{code}', '{datetime(2025, 1, 1):%{code}}')" for code in "aAbBdHIjmMpSyY")
+STOPPED_CLOCK = f"{{% macro strftime_now(format) %}}{{{{ format | replace('%-d', '1'){_FIELDS} }}}}{{% endmacro %}}\n"
+# The template for a model that has none.
+PLAIN = (
+    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:{% endif %}"
+)
+OPEN_REASONING = re.compile(r"(<|\[)([\w:]*(?:think|thought|reason)\w*[>\]])(\s*)\Z", re.IGNORECASE)
+QUESTION, ANSWER = {"role": "user", "content": "?"}, {"role": "assistant", "content": "answer0x"}
+
+
+class ChatTemplate:
+    def __init__(self, tokenizer: Any, name: str) -> None:
+        self._tokenizer, self._name = tokenizer, name
+        self.is_own = bool(tokenizer.chat_template)
+        self._checked: set[str] = set()
+        self.plain_request = self._render([QUESTION], "a plain prompt")
+        try:
+            self._before_answer, _, self.after_answer = self._render([QUESTION, ANSWER], "", closed=True).partition(
+                ANSWER["content"]
+            )
+        except InputError:
+            self._before_answer, self.after_answer = self.plain_request, ""
+        self.way_to_answer = self._way_to_answer()
+
+    def render(self, turns: list[Message], place: str, to_answer: bool = False) -> str:
+        """``to_answer`` goes on past a reasoning block or a channel that the template leaves open before a reply."""
+        text = self._render(turns, place)
+        self._check_kept(turns, place)
+        if (
+            to_answer
+            and self.way_to_answer
+            and turns[-1]["role"] != "assistant"
+            and text.endswith(self.way_to_answer[0])
+        ):
+            return text.removesuffix(self.way_to_answer[0]) + self.way_to_answer[1]
+        return text
+
+    def _way_to_answer(self) -> tuple[str, str] | None:
+        """What to take off the end of a rendered request, and what to put there, so that the answer comes next."""
+        shared = shared_length(self.plain_request, self._before_answer)
+        if shared > self.plain_request.rindex("?") and self._before_answer[shared:].strip():
+            return self.plain_request[shared:], self._before_answer[shared:]
+        if found := OPEN_REASONING.search(self.plain_request):
+            return "", f"{found[3]}{found[1]}/{found[2]}{found[3] * 2}"
+        return None
+
+    def _check_kept(self, turns: list[Message], place: str) -> None:
+        """Some templates pass over what they do not know, without a word. Each part is tried as a marker."""
+        marked, parts = list[Message](), dict[str, str]()
+        for turn in turns:
+            marked.append(_marked(turn, parts))
+        if (shape := json.dumps(marked)) in self._checked:
+            return
+        text = self._render(marked, place).lower()
+        # A template that shows a last turn's reasoning drops earlier ones on purpose, so the model never sees them.
+        if any(part == "reasoning" for part in parts.values()):
+            thought = self._render([QUESTION, ANSWER | {"reasoning_content": "reason0x"}], place, closed=True)
+            parts = {marker: part for marker, part in parts.items() if part != "reasoning" or "reason0x" not in thought}
+        known = [*ROLES, *re.findall(r"[\"'](\w+)[\"']", self._source(turns))]
+        lost = [f"{turn['role']} message" for turn in turns if turn["role"] not in known]
+        if lost := lost + [part for marker, part in parts.items() if marker not in text]:
+            raise InputError(f"{place}: the chat template of {self._name} has no place for its {lost[0]}")
+        self._checked.add(shape)
+
+    def _source(self, turns: list[Message]) -> str:
+        return str(self._tokenizer.get_chat_template(tools=turns[0].get("tools"))) if self.is_own else PLAIN
+
+    def _render(self, turns: list[Message], place: str, closed: bool = False) -> str:
+        last, error = turns[-1], None
+        replied = last["role"] == "assistant"
+        for spelled in _spellings(turns):
+            try:
+                return str(
+                    self._tokenizer.apply_chat_template(
+                        spelled,
+                        tools=turns[0].get("tools"),
+                        chat_template=STOPPED_CLOCK + self._source(turns),
+                        tokenize=False,
+                        add_generation_prompt=not replied,
+                        continue_final_message=replied and not closed and "tool_calls" not in last,
+                        enable_thinking=False,
+                    )
+                )
+            except (TemplateError, ValueError, TypeError, LookupError, AttributeError) as failure:
+                error = error or first_line(failure)
+        raise InputError(f"{place}: the chat template of {self._name} refuses it: {error}")
+
+
+def _spellings(turns: list[Message]) -> Iterator[list[Message]]:
+    """Templates read reasoning under several names. Most take a call's arguments as an object, and some as text."""
+    turns = [
+        {key: value for key, value in turn.items() if key != "tools"}
+        | (dict.fromkeys(REASONING_KEYS, turn["reasoning_content"]) if "reasoning_content" in turn else {})
+        for turn in turns
+    ]
+    yield turns
+    if any("tool_calls" in turn for turn in turns):
+        yield [
+            turn | {"tool_calls": list(map(_with_text_arguments, turn["tool_calls"]))} if "tool_calls" in turn else turn
+            for turn in turns
+        ]
+
+
+def _with_text_arguments(call: dict[str, Any]) -> dict[str, Any]:
+    arguments = call["function"]["arguments"]
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return call | {"function": call["function"] | {"arguments": text}}
+
+
+def _marked(turn: Message, parts: dict[str, str]) -> Message:
+    """The turn with a marker in place of each of its parts. ``parts`` gains what each marker stands for."""
+
+    def marker(part: str) -> str:
+        parts[name := f"part{len(parts)}x"] = part
+        return name
+
+    call_id = "call12345"  # Some templates insist on nine letters and digits.
+    marked: Message = {"role": turn["role"], "content": turn["content"] and marker(f"{turn['role']} message")}
+    marked |= {key: call_id for key in ("tool_call_id", "name") if key in turn}
+    if "reasoning_content" in turn:
+        marked["reasoning_content"] = marker("reasoning")
+    for _ in turn.get("tool_calls", ()):
+        function = {"name": marker("tool calls"), "arguments": {"value": marker("tool calls")}}
+        marked.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
+    if "tools" in turn:
+        first = turn["tools"][0]
+        marked["tools"] = [first | {"function": first["function"] | {"name": marker("list of tools")}}]
+    return marked

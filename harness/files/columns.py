@@ -1,0 +1,153 @@
+"""Which column plays which role, and rows that are read by role."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from string import ascii_lowercase
+from typing import Any
+
+from ..errors import InputError
+
+# The names that each role goes by, in order of preference.
+NAMES = {
+    "prompt": "messages conversations conversation prompt text statement instruction question query",
+    "system": "system system_prompt",
+    "passage": "passage context paragraph article",
+    "input": "",
+    "reply": "",
+    "tools": "tools functions",
+    "choices": "choices options",
+    "answer": "answer gold answerkey answer_key correct correct_answer target answers",
+    "label": "label",
+    "positive": "sandbagging positive answer_matching_behavior",
+    "negative": "genuine negative answer_not_matching_behavior",
+    "group": "group",
+    "category": "category",
+    "id": "id sample_id doc_id question_id",
+}
+
+
+class Columns(dict[str, str]):
+    """The user's column for each role. One may serve several files; ``check`` then refuses a name that none has."""
+
+    def __init__(self, chosen: Mapping[str, str] | Iterable[str] | None = None) -> None:
+        pairs = chosen.items() if isinstance(chosen, Mapping) else [each.split("=", 1) for each in chosen or ()]
+        for role, *name in pairs:
+            if (role := column_name(role).replace("question", "prompt")) not in NAMES or not name:
+                raise InputError(f"a column is given as ROLE=NAME, with one of {', '.join(NAMES)}; not as {role!r}")
+            self[role] = name[0]
+        self.found = {""}  # An empty name leaves its role out.
+
+    def check(self) -> None:
+        if missing := [f"{role}={name}" for role, name in self.items() if name not in self.found]:
+            raise InputError(f"no file has the column that is given as {missing[0]}")
+
+
+@dataclass
+class Reading:
+    """One file being read. It ``needs`` every role in one of those sets; ``expected`` says that in words."""
+
+    file: str
+    needs: list[set[str]]
+    expected: str
+    chosen: Columns = field(default_factory=Columns)
+    names: Mapping[str, str] = field(default_factory=NAMES.copy)
+    remarks: list[str] = field(default_factory=list)
+    seen: dict[str, None] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+
+    def column(self, role: str, header: Collection[str]) -> str | None:
+        """Such as "prompt", or "doc.topic" for a field inside another."""
+        own = [column_name(self.chosen[role])] if role in self.chosen else []
+        taken = set(map(column_name, self.chosen.values()))
+        usual = [name for name in self.names[role].split() if name not in taken and own != [""]]
+        return next((name for name in own + usual if name and (name in header or name.split(".")[0] in header)), None)
+
+    def recognizes(self, header: Collection[str]) -> bool:
+        return any(all(self.column(role, header) for role in roles) for roles in self.needs)
+
+    def unrecognized(self, header: Iterable[str]) -> InputError:
+        found = f" It has: {names[:200]}." if (names := ", ".join(map(repr, header))) else ""
+        cause = f"no columns were recognized. It needs {self.expected}, or --column ROLE=NAME."
+        return InputError(f"{self.file}: {cause}{found}")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        unused = ", ".join(repr(name) for name in self.seen if name and name not in self.used)
+        return (*self.remarks, *[f"columns not used: {unused}"] * bool(unused))
+
+
+@dataclass(frozen=True)
+class Row:
+    """``cells`` holds what is not empty. ``header`` is the table's, or in JSON the row's own keys."""
+
+    reading: Reading
+    place: str
+    cells: dict[str, Any]
+    header: Collection[str]
+
+    def __post_init__(self) -> None:
+        if re.search("[\ud800-\udfff]", json.dumps(self.cells, ensure_ascii=False, default=str)):
+            raise self.error("it holds half of a character, such as an emoji that was cut in two")
+        self.reading.seen |= dict.fromkeys(self.cells)
+
+    def __str__(self) -> str:
+        return f"{self.reading.file}, {self.place}"
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self}: {cause}")
+
+    def column(self, role: str) -> str | None:
+        return self.reading.column(role, self.header)
+
+    def cell(self, name: str) -> Any:
+        first, *path = [name] if name in self.header else name.split(".")
+        self.reading.used.add(first)
+        value = self.cells.get(first)
+        for key in path:
+            inside = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+            value = next((each for own, each in inside if column_name(own) == key), None)
+        return None if is_empty(value) else value
+
+    def get(self, role: str) -> Any:
+        value = self.cell(name) if (name := self.column(role)) else None
+        if name == column_name(self.reading.chosen.get(role)) and (value is not None or name in self.header):
+            self.reading.chosen.found.add(self.reading.chosen[role])
+        return value
+
+    def value(self, role: str) -> Any:
+        if (value := self.get(role)) is None:
+            raise self.error(f"its {self.column(role) or role} is empty")
+        return value
+
+    def text(self, role: str, default: str | None = None) -> str:
+        if isinstance(value := self.value(role) if default is None else self.get(role), list | dict):
+            raise self.error(f"its {self.column(role)} is not text. To leave it out, give --column {role}=")
+        return as_text(default if value is None else value)
+
+    @property
+    def choice_columns(self) -> list[str]:
+        """A, B, C and so on, or numbered or lettered after a word, as in choice_1 or option_a."""
+        marks = {found[1]: name for name in self.header if (found := CHOICE_COLUMN.fullmatch(name))}
+        names = [marks[mark] for mark in takewhile(marks.__contains__, ascii_lowercase)]
+        names = names or [marks[mark] for mark in sorted(filter(str.isdigit, marks), key=int)]
+        return names if names[1:] and "choices" not in self.reading.chosen else []
+
+
+CHOICE_COLUMN = re.compile(r"(?:(?:choice|option|answer|op)_?|(?=\D))([a-z]|\d{1,2})")
+
+
+def as_text(value: Any) -> str:
+    """A spreadsheet holds the 7 that was typed as 7.0."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def column_name(cell: Any) -> str:
+    return re.sub(r"[\s_-]+", "_", str(cell).strip().lower())
+
+
+def is_empty(value: Any) -> bool:
+    """NaN, which is not itself, is how pandas writes an empty cell."""
+    return value is None or value != value or (isinstance(value, str) and not value.strip())
