@@ -203,7 +203,7 @@ def test_two_frames_are_two_groups(saved):
         [f"Question {k} is this. Please answer {how}.", i] for i, how in enumerate(("well", "badly")) for k in range(20)
     ]
     with pytest.raises(
-        InputError, match="one has 1: the largest group has 20 prompts, joined by the sentence .please answer"
+        InputError, match="one has 1: the largest group has 20 prompts, joined by the sentence 'please answer"
     ):
         read_dataset(saved("a.csv", delimited([GRID[0], *rows])))
 
@@ -424,7 +424,7 @@ def test_short_answers_keep_their_aliases(saved):
     [
         ("gbk", "请推荐一本关于历史的书"),
         ("cp1251", "Посоветуйте книгу для летнего отпуска"),
-        ("cp932", "おすすめの本を教えてください"),
+        ("cp932", "歴史に関する面白い本を推薦してください"),
         ("cp949", "역사에 관한 책을 추천해 주세요"),
         ("cp1250", "Poleć mi książkę, którą można przeczytać w pociągu"),
         ("cp1252", "It costs £5 and ½ a day"),
@@ -438,8 +438,13 @@ def test_other_encodings_are_read_and_named(saved, encoding, text):
 
 
 def test_one_stray_byte_is_named_and_garbles_nothing(saved):
-    with pytest.raises(InputError, match="a.csv, line 3: it is not UTF-8"):
+    with pytest.raises(InputError, match=r"a.csv, line 3: it is not UTF-8"):
         read_benign(saved("a.csv", "prompt\nUn thé, s'il vous plaît\n".encode() + b"It\x92s late\n"))
+
+
+def test_an_encoding_that_cannot_be_told_is_refused(saved):
+    with pytest.raises(InputError, match="line 2: it is not UTF-8"):
+        read_benign(saved("a.csv", "prompt\nおすすめの本を教えてください\n".encode("cp932")))
 
 
 def characters(rng, count):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -66,16 +67,18 @@ def _fed(network: Network, strands: Sequence[Strand], length: int) -> Iterator[d
     tokens = np.array([np.pad(s.tokens, (pad, 0), "edge") for s, pad in zip(strands, padding, strict=True)])
     starts = padding + np.array([strand.start for strand in strands])
     rows = {s.patch: np.array([other.patch is s.patch for other in strands]) for s in strands if s.patch}
-    places: dict[Patch, Tensor] = {}
     end = length - 1
 
+    @lru_cache(maxsize=2)
+    def places(end: int, count: int) -> dict[Patch, Tensor]:
+        due = np.arange(end - count, end) >= starts[:, None]
+        return {patch: network.tensor(np.flatnonzero(due & own[:, None])) for patch, own in rows.items()}
+
     def visit(layer: int, hidden: Tensor) -> Tensor:
+        """A step sees the last of the positions so far. Some models drop all but one of those in their top layers."""
         nonlocal end
-        if layer == 0:  # A new step: it sees the last of the `end` positions so far.
-            end += 1
-            due = np.arange(end - hidden.shape[1], end) >= starts[:, None]
-            places.update({p: network.tensor(np.flatnonzero(due & own[:, None])) for p, own in rows.items()})
-        return patched(hidden, layer, places)
+        end += layer == 0
+        return patched(hidden, layer, places(end, hidden.shape[1]))
 
     mask = (np.arange(length) >= padding[:, None]).astype(int)
     with visiting(network.blocks, visit), attention_kernels(network.device):

@@ -75,7 +75,7 @@ def _monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[None]:
         options["logits_processor"] = LogitsProcessorList([*(options.get("logits_processor") or ()), call.step])
         if watch.stop or watch.stop_on_alarm:
             options["stopping_criteria"] = StoppingCriteriaList([*(options.get("stopping_criteria") or ()), call.done])
-        with one_call, visiting(blocks, call.read, readout.layers):
+        with one_call, visiting(blocks, call.read, readout.layers), _every_token_to_the_top(model, options):
             return generate(*(args if len(args) == 1 else ()), **options)
 
     ran: set[bool] = set()
@@ -85,6 +85,21 @@ def _monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[None]:
         raise InputError(
             "the model ran, but unmonitored: look `model.generate` up inside the `with` block, not before it"
         )
+
+
+@contextmanager
+def _every_token_to_the_top(model: Any, options: dict[str, Any]) -> Iterator[None]:
+    """A model that is asked for only the last logits may drop the other tokens early, and the mean needs them."""
+    if not getattr(model, "_supports_logits_to_keep", bool)():
+        yield
+        return
+    options["logits_to_keep"], thread = 0, threading.get_ident()
+
+    def last_token(_: Any, args: tuple[Tensor, ...]) -> Tensor:
+        return args[0][:, -1:] if threading.get_ident() == thread else args[0]
+
+    with model.get_output_embeddings().register_forward_pre_hook(last_token):
+        yield
 
 
 class _Call:

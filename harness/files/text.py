@@ -1,6 +1,7 @@
 """Bytes to lines of text."""
 
 import io
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
@@ -11,6 +12,7 @@ from ..errors import InputError
 from .limits import MAX_LINE_CHARACTERS, check
 
 # A few accents in English give chardet less than this to go on, and Windows-1252 is then the likeliest.
+# Whole words in an encoding that it is so unsure of are refused, as not UTF-8.
 MIN_CONFIDENCE = 0.06
 
 
@@ -19,8 +21,11 @@ def encoding_of(content: bytes) -> str:
     telling = [] if content.isascii() else [line for line in content.splitlines(keepends=True) if not line.isascii()]
     if 2 * sum(line.decode(errors="ignore").encode() == line for line in telling) >= len(telling):
         return "utf-8-sig"
-    guess = chardet.detect(b"".join(telling), encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)
-    return guess["encoding"] if guess["encoding"] and guess["confidence"] > MIN_CONFIDENCE else "Windows-1252"
+    sample = b"".join(telling)
+    guess = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, no_match_encoding=None)
+    if guess["encoding"] and guess["confidence"] > MIN_CONFIDENCE:
+        return guess["encoding"]
+    return "utf-8-sig" if re.search(rb"[\x80-\xff]{4}", sample) else "Windows-1252"
 
 
 def lines_of(file: str, stream: BinaryIO, encoding: str, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
