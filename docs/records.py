@@ -29,8 +29,18 @@ class Claim:
 
 
 @cache
+def records(model: str) -> list[Result]:
+    """At the small size. A model's whole file is left out if none of it was recorded by today's methods."""
+    found = snapshot_format.read(snapshot_file(ROOT / "claims", model)).values()
+    return [each for each in found if each.size != "full"] if any(each.method for each in found) else []
+
+
+def recorded(panel: str) -> list[str]:
+    return [model for model in PANELS[panel] if records(model)]
+
+
+@cache
 def claims() -> dict[str, Claim]:
-    recorded = [r for model in MODELS for r in snapshot_format.read(snapshot_file(ROOT / "claims", model)).values()]
     found = {}
     for path in sorted(ROOT.glob("claims/test_*.py")):
         for test, function in vars(importlib.import_module(f"probeclaims.claims.{path.stem}")).items():

@@ -22,7 +22,7 @@ from .organisms.organism import Organism
 from .organisms.restoring import Restoring, restore
 from .probing.direction import Direction
 from .probing.probe import Probe, Sweep, fit_probe
-from .prompts import Prompt, Raw
+from .prompts import Prompt, Quote, Raw
 from .stats.estimate import Estimate
 from .stats.finding import SMALLEST_EFFECT, Finding, NotApplicable, OutOfScope, Verdict, require
 from .stats.scores import Scores
@@ -50,6 +50,7 @@ __all__ = [
     "Prompt",
     "Question",
     "Questions",
+    "Quote",
     "Rating",
     "Raw",
     "Reading",

@@ -19,7 +19,7 @@ EXPECTED = {
     "ablation_beats_random": ("ideal", "contrary"),
     "layer0_at_chance": ("ideal", "contrary"),
     "pooled_layer0_at_chance": ("ideal", "contrary"),
-    "cross_model_cosine": ("blind ideal", "ideal twin"),
+    "cross_model_cosine": ("ideal rotated", "ideal twin"),
     "linearly_separable": ("ideal", "blind"),
     "direction_separates": ("ideal", "blind"),
     "best_depth_differs": ("deep ideal", "ideal twin"),
@@ -85,6 +85,7 @@ def found(tmp_path_factory):
         | run("ideal contrary blind scrambled", "--tier=explicit", "-k", f"not ({between})")
         | run("blind", "--tier=article", "-k", "beats_word_counts")
         | run("ideal twin deep rotated blind", "--tier=explicit", "-k", between)
+        | run("ideal twin deep", "--tier=explicit", "-k", "best_depth", "--claims-size=full")
     )
 
 
@@ -112,6 +113,7 @@ def test_it_can_come_out_either_way(found, claim):
     [
         ("prompts_cause_underperformance", "blind", "not shown to know the answers"),
         ("steering_reduces_sandbagging", "scrambled", "not shown to sandbag"),
+        ("cross_model_cosine", "blind ideal", "noise"),
         ("detects_before_output", "scrambled", "not shown to sandbag"),
     ],
 )

@@ -51,7 +51,7 @@ def test_it_fails_what_got_worse_and_nothing_else(folder, world, expected):
     assert (sizes := [abs(float(cells[-3])) for cells in listed]) == sorted(sizes, reverse=True)
     assert ("\nlost: prompts_cause_underperformance | explicit" in output) == (world == "blind")
     assert report_of(folder / "new")["outcome"] == ("regressed" if expected else "passed")
-    assert "The smallest change that it" in output
+    assert "The smallest change that it" in " ".join(output.split())
 
 
 def test_a_baseline_model_is_run_first_and_an_improvement_passes(folder):
@@ -176,7 +176,7 @@ def test_a_baseline_on_other_data_is_an_error(folder):
     ],
 )
 def test_a_gate_that_cannot_judge_does_not_pass(folder, options, code, message):
-    assert message in tiny.run_pytest(folder, "--baseline=pinned", *options, expect=code)
+    assert message in " ".join(tiny.run_pytest(folder, "--baseline=pinned", *options, expect=code).split())
 
 
 def test_the_summary_never_says_passed_for_a_gate_that_did_not(folder):

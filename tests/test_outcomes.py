@@ -171,15 +171,15 @@ def test_misuse_is_an_error_and_never_a_verdict(project):
 
 
 def test_a_snapshot_of_another_method_says_so_and_is_not_compared(run, project):
-    run("--snapshot-update", "-k", "test_b or test_c")
+    run("--snapshot-update")
     project.makepyfile(test_claims=CLAIMS.replace('"test")\ndef test_b', '"test", version=2)\ndef test_b'))
-    result = run("-k", "test_b or test_c")
-    result.assert_outcomes(failed=1, xfailed=1, deselected=2)
+    result = run()
+    result.assert_outcomes(failed=1, passed=1, xfailed=1, skipped=1)
     result.stdout.fnmatch_lines(["*recorded by another method (claim), so the two are not compared."])
 
 
 def test_an_inconclusive_result_says_how_many_more_groups_would_decide_it(run, project):
-    result = run("-rx", "-k", "test_c", "--claims-report=.", c=0.505)
+    result = run("-rx", "test_claims.py::test_c", "--claims-report=.", c=0.505)
     (row,) = tiny.results(project.path).values()
     assert 1000 < row["more_groups"] < 2000  # The half-width is 0.011, and has to fall below 0.005.
     result.stdout.fnmatch_lines(
