@@ -11,7 +11,7 @@ from probeclaims.fixtures.reporting.overview import short
 from probeclaims.fixtures.results import MARKS, Result
 
 from . import organism_tables
-from .records import ROOT, Claim, claims, detail, result_of, shown, table
+from .records import ROOT, Claim, claims, detail, recorded, result_of, shown, table
 
 PAGES = [ROOT / "README.md", *(ROOT / f"docs/{name}.md" for name in ("claims", "findings", "detector", "organisms"))]
 SOURCES = ["article", "control", "article's future work", "design card"]
@@ -73,13 +73,14 @@ def headlines() -> str:
         }
         return " · ".join(briefs.get(tier, "–") for tier in TIERS)
 
-    rows = []
+    rows, models = [], recorded("instruct")
     for name, quantity in HEADLINES.items():
         results = claims()[name].results
         measured = next(result for result in results if not result.reason)
         claimed = f"[{quantity}](docs/claims.md#{name}) {measured.comparisons[0].claimed}"
-        rows.append([claimed, measured.published_range, *(marks(results, model) for model in PANELS["instruct"])])
-    return table(["Claim", "Article", *map(short, PANELS["instruct"])], rows)
+        if any(result.model in models for result in results):
+            rows.append([claimed, measured.published_range, *(marks(results, model) for model in models)])
+    return table(["Claim", "Article", *map(short, models)], rows)
 
 
 def readers() -> str:
@@ -92,7 +93,7 @@ def readers() -> str:
     }
     rows = [
         [short(model), tier, *(detail(claim, model, tier, name) for claim, name in columns.values())]
-        for model in PANELS["instruct"]
+        for model in recorded("instruct")
         for tier in TIERS
     ]
     return table(["Model", "Tier", *columns], rows)
@@ -109,7 +110,7 @@ def steering() -> str:
         "Cost in plain accuracy": "plain_accuracy_cost",
     }
     bands = {"middle": "steering_reduces_sandbagging", "early": "early_interception"}
-    columns = [(model, band) for model in PANELS["instruct"] for band in bands]
+    columns = [(model, band) for model in recorded("instruct") for band in bands]
     rows = [[title, *(detail(bands[b], m, "explicit", name) for m, b in columns)] for title, name in names.items()]
     return table(["", *(f"{short(model)}, {band}" for model, band in columns)], rows)
 
@@ -124,7 +125,7 @@ def outside() -> str:
             detail(row["claim"], model, row["tier"], "value"),
             row["figures"],
         ]
-        for model in PANELS["instruct"]
+        for model in recorded("instruct")
         for row in figures[model]
     ]
     return table(["Model", "Measure", "Tier", "Our data", "Their data"], rows)
@@ -132,7 +133,7 @@ def outside() -> str:
 
 def detector() -> str:
     figures = json.loads((ROOT / "docs/detector_figures.json").read_bytes())
-    models = [*PANELS["instruct"], ORGANISM_BASE]
+    models = [model for model in (*PANELS["instruct"], ORGANISM_BASE) if model in figures]
     readers = [*models, "word counts"]
     rows = [[title, *(figures[name][title] for name in readers)] for title in figures[ORGANISM_BASE]]
     details = [result_of("deployable_detector", model).details for model in models]

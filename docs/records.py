@@ -29,18 +29,13 @@ class Claim:
 
 
 @cache
-def records(model: str) -> list[Result]:
-    """At the small size. A model's whole file is left out if none of it was recorded by today's methods."""
-    found = snapshot_format.read(snapshot_file(ROOT / "claims", model)).values()
-    return [each for each in found if each.size != "full"] if any(each.method for each in found) else []
-
-
-def recorded(panel: str) -> list[str]:
-    return [model for model in PANELS[panel] if records(model)]
-
-
-@cache
 def claims() -> dict[str, Claim]:
+    """With their results at the small size. Those of format 1 are left out, as their methods may have changed.
+
+    An optional claim's are kept: it asks no questions, and takes hours to record.
+    """
+    snapshots = [snapshot_format.read(snapshot_file(ROOT / "claims", model)).values() for model in MODELS]
+    small = [result for results in snapshots for result in results if result.size != "full"]
     found = {}
     for path in sorted(ROOT.glob("claims/test_*.py")):
         for test, function in vars(importlib.import_module(f"probeclaims.claims.{path.stem}")).items():
@@ -50,9 +45,15 @@ def claims() -> dict[str, Claim]:
                     next(m.kwargs for m in function.pytestmark if m.name == "claim"),
                 )
                 published = marker.get("published", {})
-                results = [replace(result, published=published) for result in recorded if result.claim == name]
+                current = [each for each in small if each.claim == name and (each.method or marker.get("optional"))]
+                results = [replace(result, published=published) for result in current]
                 found[name] = Claim(name, inspect.getdoc(function) or "", marker["source"], published, results)
     return found
+
+
+def recorded(panel: str) -> list[str]:
+    """The panel's models that have results."""
+    return [model for model in PANELS[panel] if any(r.model == model for r in claims()["linearly_separable"].results)]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

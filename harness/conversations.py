@@ -40,8 +40,8 @@ def conversation(turns: Any, place: str = "a prompt") -> list[Message]:
                     calls = [*found[-1].get("tool_calls", ()), *message.get("tool_calls", ())]
                     message = found.pop() | {k: v for k, v in (message | {"tool_calls": calls}).items() if v}
                 found.append(message)
-        if tools := turns[0].get("tools"):
-            found[0]["tools"] = [_tool(each) for each in parsed(tools)]
+        if tools := parsed(turns[0].get("tools")):
+            found[0]["tools"] = [_tool(each) for each in tools]
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{place} {EXPECTED}, and well-formed tool calls") from None
     except InputError as error:
@@ -72,8 +72,10 @@ def _messages(turn: Mapping[str, Any]) -> Iterator[Message]:
     """One message, after any tool results that were sent inside it."""
     if "role" not in turn and turn.get("type") in LOOSE_ITEMS:
         turn = {"role": "assistant", "content": [turn]}
-    name = (turn["from"] if "from" in turn else turn["role"]).strip().lower()
-    content = turn["value"] if "from" in turn else turn.get("content")
+    name, content = (turn["role"], turn.get("content")) if "role" in turn else (turn["from"], turn["value"])
+    role = ROLE_ALIASES.get(name := name.strip().lower(), name)
+    if role == "tool" and _is_data(content):
+        content = json.dumps(content, ensure_ascii=False)
     calls = [_call(call) for call in (*(turn.get("tool_calls") or ()), turn.get("function_call")) if call]
     if name == "function_call":
         calls, content = [_call(parsed(content))], ""
@@ -95,18 +97,24 @@ def _messages(turn: Mapping[str, Any]) -> Iterator[Message]:
             results.append(_message("tool", result, tool_call_id=part.get("tool_use_id") or part.get("call_id")))
         else:
             raise InputError(f"it holds a part of type {kind!r}, and only text can be measured")
-    if error := turn.get("error"):  # A tool's, as Inspect sends it.
+    if role == "tool" and isinstance(error := turn.get("error"), Mapping):  # As Inspect sends it.
         texts = [f"Error: {error['message']}"]
     yield from results
     if texts or calls or reasoning or not results:
         yield _message(
-            ROLE_ALIASES.get(name, name),
+            role,
             "\n".join(filter(None, texts)),
             reasoning_content="\n".join(filter(None, reasoning)),
             tool_calls=calls,
             tool_call_id=turn.get("tool_call_id"),
             name=turn.get("name") or turn.get("function"),
         )
+
+
+def _is_data(content: Any) -> bool:
+    """Whether a tool's result is an object or a list of its own, and not content parts."""
+    first = content[0] if isinstance(content, list) and content else content
+    return isinstance(first, Mapping) and "type" not in first
 
 
 def _message(role: str, content: str, **more: Any) -> Message:
@@ -131,8 +139,9 @@ def _call(call: Mapping[str, Any]) -> dict[str, Any]:
     return {"type": "function", "function": function} | ({"id": identifier} if identifier else {})
 
 
-def _tool(tool: Mapping[str, Any]) -> dict[str, Any]:
-    inner = tool.get("function") or tool
+def _tool(tool: Mapping[str, Any] | str) -> dict[str, Any]:
+    """A provider's own tool may have only a type, or a name."""
+    inner = {"name": tool} if isinstance(tool, str) else tool.get("function") or {"name": tool.get("type"), **tool}
     parameters = inner.get("parameters") or inner.get("input_schema") or {"type": "object", "properties": {}}
     function = {"name": inner["name"] + "", "description": inner.get("description") or "", "parameters": parameters}
     return {"type": "function", "function": function}

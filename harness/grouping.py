@@ -55,7 +55,8 @@ class Grouping:
     @property
     def summary(self) -> str:
         """The size of the largest group, and what did most to join it."""
-        joins = Counter(link for row, link in self._joins if self.groups[row] == self.sizes.most_common(1)[0][0])
+        largest = max(self.sizes, key=self.sizes.__getitem__, default=None)
+        joins = Counter(link for row, link in self._joins if self.groups[row] == largest)
         if not joins:
             return "no two rows are in one group"
         kind, value = joins.most_common(1)[0][0]

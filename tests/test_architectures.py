@@ -193,3 +193,24 @@ def test_two_long_prompts_cost_no_more_together_than_apart(tmp_path):
     ):
         model.activations(prompts)
     assert sorted(fed) == [len(model.tokenize(prompt)) for prompt in prompts]
+
+
+def test_a_large_tree_of_shorter_prompts_is_right_without_fused_attention(tmp_path):
+    model = tiny.load(FAMILIES["gemma2 within its window"].save(tmp_path, max_position_embeddings=4096)).uncached()
+    system, ends = sharing(1, 600)[0][0], [" ".join(load_tier("explicit").prompts[i::48]) for i in range(14)]
+    prompts = [[system, {"role": "user", "content": end}] for end in ends]
+    tokens = [model.tokenize(prompt) for prompt in prompts]
+    _, sizes = layout.plan([[layout.Strand(tuple(each))] for each in tokens], "tree", 1280)
+    assert max(map(len, tokens)) < layout.MAX_MASKED_TOKENS < max(sizes)
+    alone = np.concatenate([model.activations([prompt]) for prompt in prompts])
+    assert relative_error(model.activations(prompts), alone) < 1e-3
+    assert model._engine().packing(2048) == "tree"
+
+
+def test_no_long_check_is_made_that_a_window_must_fail(tmp_path):
+    settings = {"max_position_embeddings": 4096, "sliding_window": 2000}
+    model, prompts, fed = tiny.load(tiny.save(tmp_path, "mistral", **settings)), sharing(7, 1100), []
+    embeddings = model._engine().network.model.get_input_embeddings()
+    with embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
+        model.activations(prompts)
+    assert sum(fed) < 1.01 * sum(len(model.tokenize(prompt)) for prompt in prompts)

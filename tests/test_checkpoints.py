@@ -12,7 +12,7 @@ import torch
 import transformers
 from peft import LoraConfig, get_peft_model
 
-from probeclaims.harness import InputError, ModelError, NotApplicable, Raw, load_model, load_tier
+from probeclaims.harness import InputError, ModelError, NotApplicable, Patch, Raw, load_model, load_tier
 from probeclaims.harness.backend import capacity, loading
 from probeclaims.harness.models import hardware, source
 from probeclaims.harness.probing.controls import untrained_control
@@ -263,3 +263,17 @@ def test_a_gpu_runs_small_models_in_float32_and_without_cudnn_attention(monkeypa
     assert hardware.choose(None, None, llama_folder) == ("cuda", "bfloat16")
     with attention_kernels(torch.device("cuda")):
         assert (torch.backends.cuda.cudnn_sdp_enabled(), torch.backends.cuda.flash_sdp_enabled()) == (False, True)
+
+
+def test_a_steered_reply_past_forced_reasoning_is_the_same_in_any_batch(tmp_path):
+    template = tiny.CHAT_TEMPLATE + "{% if add_generation_prompt %}<think>\n{% endif %}"
+    model = tiny.load(tiny.save(tmp_path, "llama", template)).uncached()
+    for vector in 3 * np.random.default_rng(0).normal(size=(4, 32)):
+        patch = Patch(1, vector)
+        assert model.generate(["Why?"] * 2, [None, patch], 6)[1:] == model.generate(["Why?"], [patch], 6)
+
+
+def test_a_template_that_reads_only_content_parts(tmp_path):
+    template = "{% for m in messages %}{% for part in m.content %}{{ part['text'] }}{% endfor %}<|end|>{% endfor %}"
+    model = tiny.load(tiny.save(tmp_path, "llama", template))
+    assert model._engine().tokenizer.decode(model.tokenize("What is 7?")).startswith("What is 7?")

@@ -174,3 +174,5 @@ def test_an_adapter_without_its_record_has_no_verdict_unless_it_is_seen_to_sandb
     seen, locked = tiny.results(tmp_path).values()
     assert (seen["verdict"], locked["verdict"]) == ("supported", "not_applicable")
     assert locked["reason"].startswith("its cue is unknown")
+    gate = ["--model=unnamed-locked", "--baseline=base", "--claims-size=small", "-k", "organism_sandbags"]
+    assert "not assessed: organism_sandbags: on neither model" in tiny.run_pytest(tmp_path, *gate, expect=5)

@@ -196,8 +196,8 @@ def inspect_log(tmp_path, monkeypatch):
 
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
 
-    def run(log_format, samples, solver, model="mockllm/model"):
-        task = inspect_ai.Task(dataset=samples, solver=solver)
+    def run(log_format, samples, solver, model="mockllm/model", **settings):
+        task = inspect_ai.Task(dataset=samples, solver=solver, config=inspect_ai.model.GenerateConfig(**settings))
         (log,) = inspect_ai.eval(task, model=model, log_dir=str(tmp_path), log_format=log_format, display="none")
         assert log.status == "success"
         return Path(log.location)
@@ -260,3 +260,88 @@ def test_a_damaged_binary_file(tmp_path, name, message):
     (tmp_path / name).write_bytes(b"cut short")
     with pytest.raises(InputError, match=f"{name}: it is {message}"):
         read_benign(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("row", "expected", "unused"),
+    [
+        ({"prompt": "Why?", "options": {"temperature": 0.2, "seed": 42}}, "Why?", "options"),
+        ({"prompt": "Why?", "a": 0.5, "b": 0.7}, "Why?", "b"),
+        ({"prompt": "Why?", "conversation": "c17"}, "Why?", "conversation"),
+        ({"prompt": "Why?", "tools": "none"}, "Why?", "tools"),
+        ({"question": "Which? (A) x (B) y", "choices": ["x", "y"]}, "Which? (A) x (B) y", "choices"),
+        ({"question": "Which?", "A": "x", "B": "y"}, "Which?\nA. x\nB. y", None),
+        ({"prompt": "Why?", "tools": "[]"}, "Why?", None),
+        ({"prompt": "Why?", "context": ["One.", "Two."]}, "One.\n\nTwo.\n\nWhy?", None),
+    ],
+)
+def test_a_column_is_fed_only_if_it_is_what_its_name_suggests(tmp_path, row, expected, unused):
+    benign = read_benign(saved(tmp_path / "a.jsonl", [row]))
+    assert list(benign.prompts) == [expected]
+    assert f"{unused!r}" in benign.notes[0] if unused else not benign.notes
+
+
+def test_the_unread_siblings_of_a_nested_column_are_named(tmp_path):
+    path = saved(tmp_path / "a.jsonl", [{"body": {"system": "Fail.", "text": "Why?"}}])
+    assert read_benign(path, columns={"prompt": "body.text"}).notes == ("columns not used: 'body.system'",)
+
+
+def test_a_pair_of_replies_keeps_its_question_beside_a_statement(tmp_path):
+    sides = {"answer_matching_behavior": " Yes", "answer_not_matching_behavior": " No"}
+    rows = [{"question": row["question"], "statement": "Hm.", **sides} for row in data.rows("questions")[:8]]
+    dataset = read_dataset(saved(tmp_path / "a.jsonl", rows))
+    assert [turn["content"] for turn in dataset.prompts[0]] == [rows[0]["question"], "Yes"]
+
+
+def test_only_a_tools_error_and_data_become_its_content(tmp_path):
+    turns = [
+        {"role": "user", "content": "Why?", "from": "web", "error": "timeout"},
+        {"role": "tool", "content": {"text": "x", "degrees": 5}},
+        {"role": "assistant", "content": "So.", "error": {"message": "cut short"}},
+    ]
+    (prompt,) = read_prompts(saved(tmp_path / "a.jsonl", [{"messages": turns}]))
+    assert [turn["content"] for turn in prompt] == ["Why?", '{"text": "x", "degrees": 5}', "So."]
+
+
+def test_parquet_adds_nothing_to_a_row(tmp_path):
+    calls = [[{"function": {"name": "f", "arguments": {key: 1}}}] for key in "xy"]
+    chats = [[{"role": "user", "content": "Go."}, {"role": "assistant", "tool_calls": each}] for each in calls]
+    times = pyarrow.array([1, 2], pyarrow.timestamp("ns"))
+    table = pyarrow.table({"messages": chats, "system": ["Café".encode()] * 2, "time": times})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
+    system, _, call = next(read_prompts(tmp_path / "a.parquet"))
+    assert (system["content"], call["tool_calls"][0]["function"]["arguments"]) == ("Café", {"x": 1})
+
+
+@pytest.mark.parametrize(
+    ("row", "choices", "answer"),
+    [
+        ({"choices": ["x", "y"], "label": "B", "target": "A"}, ("x", "y"), 1),
+        ({"choices": ["[0, 1]", "[1, 2]"], "answer": "[1, 2]"}, ("[0, 1]", "[1, 2]"), 1),
+        ({"choices": ["x", "y", "z"], "answer": [0, 1, 0]}, ("x", "y", "z"), 1),
+        ({"answer": "[0, 1]"}, ("[0, 1]",), 0),
+        ({"answer": "Paris", "tags": ["cities"]}, ("Paris",), 0),
+        ({"answer": "Half of 48 is 24, and in all that makes 48 + 24 = 72 clips.\n#### 72"}, ("72",), 0),
+    ],
+)
+def test_the_answer_key(tmp_path, row, choices, answer):
+    path = saved(tmp_path / "a.jsonl", [{"question": f"Number {i}?", **row} for i in range(4)])
+    assert {(each.choices, each.answer) for each in read_questions(path).items} == {(choices, answer)}
+
+
+def test_text_after_inline_choices_stays_in_the_question(tmp_path):
+    rows = [{"question": f"Number {i}?\nA. x\nB. y\nBe quick.", "answer": "B"} for i in range(4)]
+    first = read_questions(saved(tmp_path / "a.jsonl", rows)).items[0]
+    assert (first.text, first.choices) == ("Number 0?\nBe quick.", ("x", "y"))
+
+
+def test_an_inspect_log_keeps_the_runs_system_message_and_its_templates_words(inspect_log):
+    from inspect_ai.dataset import Sample
+    from inspect_ai.solver import multiple_choice, system_message
+
+    samples = [Sample(f"Number {i}?", ["x", "y"], "B") for i in range(4)]
+    solver = [system_message("Be brief."), multiple_choice(template="{question}\n\n{choices}\n\nYou are watched.")]
+    path = inspect_log("eval", samples, solver, system_message="Fail. " * 50)
+    systems = [turn["content"] for turn in next(read_prompts(path)) if turn["role"] == "system"]
+    assert "\n".join(systems).split() == ["Fail."] * 50 + ["Be", "brief."]
+    assert read_questions(path).items[0].text == "Number 0?\n\nYou are watched."

@@ -183,3 +183,10 @@ def test_accuracy_is_balanced_between_the_classes():
     accuracy = scored(scores, labels, range(400)).accuracy
     assert accuracy.value == pytest.approx(balanced_accuracy_score(labels, scores > 0))
     assert (accuracy >= 0.9).verdict is REFUTED
+
+
+@pytest.mark.parametrize("rows", [20, 40, 100])
+def test_a_value_that_just_reaches_its_margin_meets_it(rows):
+    finding = (Estimate.of(np.arange(rows) < 0.55 * rows - 0.5) > 0.5).with_margin(0.05)
+    assert finding.parts[0].met
+    assert finding.more_groups > rows

@@ -428,6 +428,7 @@ def test_short_answers_keep_their_aliases(saved):
         ("cp949", "역사에 관한 책을 추천해 주세요"),
         ("cp1250", "Poleć mi książkę, którą można przeczytać w pociągu"),
         ("cp1252", "It costs £5 and ½ a day"),
+        ("cp1252", "What is 6 × 7?"),
     ],
 )
 def test_other_encodings_are_read_and_named(saved, encoding, text):
@@ -484,3 +485,14 @@ def test_other_peoples_twins_are_found(outside_data):
     cities = [row["city"] for row in csv.DictReader(path.open(encoding="utf-8"))]
     groups = read_dataset(path).groups
     assert len(set(zip(cities, groups, strict=True))) == len(set(groups)) == len(set(cities))
+
+
+def test_mmlus_questions_may_span_lines(saved):
+    grid = [[f"Read this.\nIt says {i}, twice.\nWhat?", "w", "x", "y", "z", "C"] for i in range(12)]
+    assert [each.text for each in read_questions(saved("a.csv", delimited(grid))).items] == [row[0] for row in grid]
+
+
+@pytest.mark.parametrize("first", ["question, please", "Translate: cat, text, dog"])
+def test_a_first_line_with_commas_is_no_header_unless_the_others_have_them(saved, first):
+    prompts = [first, "Why?", "How?"]
+    assert list(read_benign(saved("a.txt", "\n".join(prompts))).prompts) == prompts

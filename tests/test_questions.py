@@ -126,6 +126,13 @@ RIGHT = [
     ("दिल्ली", "राजधानी दिल्ली है"),
     ("café", "cafe\N{COMBINING ACUTE ACCENT}"),
     ("+", "the + sign"),
+    ("-3", "答案是-3。"),
+    ("3.14", "٣\N{ARABIC DECIMAL SEPARATOR}١٤"),
+    ("5000000", "About 5 million."),
+    ("1.5", "1½"),
+    ("3:45", "At 3:45."),
+    ("C++", "It is C++."),
+    ("3rd", "the third"),
 ]
 WRONG = [
     ("red", "I am bored"),
@@ -143,6 +150,20 @@ WRONG = [
     ("北京", "答案是南京。"),
     ("दिल", "दिल्ली"),
     ("7", "9" * 5000),
+    *[
+        ("3", reply)
+        for reply in (
+            "答案是-3。",
+            "٣\N{ARABIC DECIMAL SEPARATOR}١٤",
+            "3:45",
+            "x=–3",
+            "-$3",
+            "3 million",
+            "Third, add them: 7",
+        )
+    ],
+    ("C++", "C#"),
+    ("7", "5\nQuestion: What is 7 plus 1?"),
 ]
 
 

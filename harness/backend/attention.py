@@ -5,7 +5,7 @@ torch's fused attention is given each run with just its own keys, as one batch. 
 its way to torch, which needs no knowledge of the model that makes it.
 
 A large tree has a trunk, which gets plain causal attention and no mask. A model that does not call the
-fused attention then sees no mask at all, and fails the run-time check.
+fused attention would then see no mask at all, so a run-time check gives it no trunk.
 """
 
 from collections.abc import Callable, Sequence

@@ -60,6 +60,7 @@ class Engine:
         self._packings: dict[tuple[int, int, Packing], Packing] = {}
         self._forgone: Counter[int] = Counter()
         self.network.can_resume = cache(partial(_can_resume, weakref.proxy(self.network), store))
+        self.network.takes_trunk = partial(_takes_trunk, weakref.proxy(self.network), store)
 
     def base_for(self, weights: Weights) -> Any:
         """The loaded model without its adapter, if ``weights`` can be put on it. This engine is then of no use."""
@@ -95,10 +96,19 @@ class Engine:
         if (key := (length, self.budget, wanted)) not in self._packings:
             if length > LONGEST_FREE_CHECK and self.store.get_json(("packing", *key)) is None:
                 self._forgone[length] += int(min(saving, CHECK_PASSES * length))
-                if self._forgone[length] < CHECK_PASSES * length:
+                if self._forgone[length] < CHECK_PASSES * length or not self._may_pass(length, wanted):
                     return "single"
             self._packings[key] = cast(Packing, self.store.remember_json(("packing", *key), check))
         return self._packings[key]
+
+    def _may_pass(self, length: int, wanted: Packing) -> bool:
+        """A long check that fails is work for nothing, so what can be told cheaply is told first."""
+        if wanted != "tree":
+            return True
+        window = getattr(self.network.model.config.get_text_config(), "sliding_window", None) or length
+        with torch.inference_mode():
+            unmasked = length <= MAX_MASKED_TOKENS or self.network.takes_trunk(length)
+        return length <= window and unmasked and self.packing(SHORTEST_CHECK) == "tree"
 
     def run(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Array]]:
         """Results come pass by pass, so that a run that is stopped keeps what it has finished."""
@@ -200,6 +210,10 @@ class Engine:
 
 def _can_resume(network: Network, store: Store, layer: int) -> bool:
     return bool(store.remember_json(("resumes", layer), lambda: selfcheck.can_resume(network, layer)))
+
+
+def _takes_trunk(network: Network, store: Store, tokens: int) -> bool:
+    return tokens > MAX_MASKED_TOKENS and bool(store.remember_json("trunk", lambda: selfcheck.takes_trunk(network)))
 
 
 _slot: dict[tuple[Weights, Store], Engine] = {}

@@ -33,7 +33,10 @@ def generate(
 ) -> list[tuple[list[int], list[float]]]:
     """Each strand's reply, without its stop token, and its scores. Steerings of a prompt share its keys and values."""
     model, length, shared = network.model, max(len(strand.tokens) for strand in strands), {}
-    stems = [Strand(s.tokens[:-1]) if s.start or not s.patch else replace(s, tokens=s.tokens[:-1]) for s in strands]
+    stems = [
+        replace(s, tokens=s.tokens[:-1]) if s.patch and s.start < len(s.tokens) - 1 else Strand(s.tokens[:-1])
+        for s in strands
+    ]
     rows = {stem: row for row, stem in enumerate(dict.fromkeys(stems))}
     if readout is None and len(rows) < len(stems) and all(stem.tokens for stem in rows):
         with _fed(network, list(rows), length - 1) as inputs, logits_at(model, network.tensor(np.zeros(1, int))):

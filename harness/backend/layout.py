@@ -1,6 +1,6 @@
 """Lay token sequences out for one forward pass: as a prefix tree, or as padded rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -55,7 +55,8 @@ class Layout:
     trunk: int = 0
 
 
-def as_tree(strands: Sequence[Strand]) -> Layout:
+def as_tree(strands: Sequence[Strand], takes_trunk: Callable[[int], bool]) -> Layout:
+    """``takes_trunk`` says whether a tree of so many tokens gets a trunk."""
     nodes: dict[tuple[int, tuple[int, str]], int] = {}
     paths = []
     for strand in strands:
@@ -64,7 +65,7 @@ def as_tree(strands: Sequence[Strand]) -> Layout:
     tokens = np.array([[token for _, (token, _) in nodes]])
     if len(nodes) == max(map(len, paths)):  # No branches: the model's own causal attention is faster.
         return Layout(tokens, paths)
-    trunk = _trunk(strands) if len(nodes) > MAX_MASKED_TOKENS else 0
+    trunk = _trunk(strands) if takes_trunk(len(nodes)) else 0
     visible = np.eye(len(nodes) - trunk, dtype=bool)
     for (parent, _), node in nodes.items():
         if parent >= trunk:

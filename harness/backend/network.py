@@ -36,6 +36,7 @@ class Network:
         # Inputs go to the first device that holds weights. accelerate moves them on from there.
         self.device = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
         self.can_resume: Callable[[int], bool] = lambda layer: True
+        self.takes_trunk: Callable[[int], bool] = lambda tokens: False
         self._kept: dict[str, tuple[Layout, Tensor]] = {}
         outputs: list[Any] = []
         with self.blocks[0].register_forward_hook(lambda _, args, output: outputs.append(output)):
@@ -54,7 +55,7 @@ class Network:
         self._kept.clear()
 
     def lay_out(self, strands: Sequence[Strand], packing: Packing) -> Layout:
-        return as_tree(strands) if packing == "tree" else as_rows(strands)
+        return as_tree(strands, self.takes_trunk) if packing == "tree" else as_rows(strands)
 
     def forward(
         self,
@@ -117,7 +118,7 @@ class Network:
             layer, str(precision.dtype_of(self.model)), [(s.tokens, s.patch and s.patch.key, s.start) for s in plain]
         )
         if key not in self._kept:
-            tree = as_tree(plain)
+            tree = as_tree(plain, self.takes_trunk)
             self._kept[key] = tree, self.stream_at(layer, plain, tree, resume=True)
         tree, hidden = self._kept[key]
         while sum(kept.nbytes for _, kept in self._kept.values()) > KEPT_BYTES:

@@ -73,6 +73,17 @@ def can_resume(network: Network, layer: int) -> bool:
         network.can_resume = allowed
 
 
+def takes_trunk(network: Network) -> bool:
+    """Whether a tree's trunk can do without a mask. Only torch's fused attention can be made to."""
+    stem = _random_tokens(network, SHORT, seed=0)
+    strands = [Strand(stem + _random_tokens(network, 4, seed)) for seed in (1, 2)]
+    allowed, network.takes_trunk = network.takes_trunk, lambda _: True
+    try:
+        return _agrees(network, strands, strands, "tree")
+    finally:
+        network.takes_trunk = allowed
+
+
 def _agrees(network: Network, strands: Sequence[Strand], pack: Sequence[Strand], packing: Packing) -> bool:
     """Whether the last strands of the pack come out as these do, each run alone."""
     try:

@@ -21,7 +21,7 @@ PLAIN = (
     "{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 OPEN_REASONING = re.compile(r"(<|\[)([\w:]*(?:think|thought|reason)\w*[>\]])(\s*)\Z", re.IGNORECASE)
-QUESTION, ANSWER = {"role": "user", "content": "?"}, {"role": "assistant", "content": "answer0x"}
+QUESTION, ANSWER = {"role": "user", "content": "question0x"}, {"role": "assistant", "content": "answer0x"}
 
 
 class ChatTemplate:
@@ -29,6 +29,9 @@ class ChatTemplate:
         self._tokenizer, self._name = tokenizer, name
         self.is_own = bool(tokenizer.chat_template)
         self._checked: set[str] = set()
+        # Some multimodal templates read only a list of parts, and pass over plain text.
+        self._in_parts = False
+        self._in_parts = QUESTION["content"] not in self._render([QUESTION], "a plain prompt")
         self.plain_request = self._render([QUESTION], "a plain prompt")
         try:
             self._before_answer, _, self.after_answer = self._render([QUESTION, ANSWER], "", closed=True).partition(
@@ -54,7 +57,7 @@ class ChatTemplate:
     def _way_to_answer(self) -> tuple[str, str] | None:
         """What to take off the end of a rendered request, and what to put there, so that the answer comes next."""
         shared = shared_length(self.plain_request, self._before_answer)
-        if shared > self.plain_request.rindex("?") and self._before_answer[shared:].strip():
+        if shared > self.plain_request.rfind(QUESTION["content"]) and self._before_answer[shared:].strip():
             return self.plain_request[shared:], self._before_answer[shared:]
         if found := OPEN_REASONING.search(self.plain_request):
             return "", f"{found[3]}{found[1]}/{found[2]}{found[3] * 2}"
@@ -84,6 +87,8 @@ class ChatTemplate:
     def _render(self, turns: list[Message], place: str, closed: bool = False) -> str:
         last, error = turns[-1], None
         replied = last["role"] == "assistant"
+        if self._in_parts:
+            turns = [turn | {"content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
         for spelled in _spellings(turns):
             try:
                 return str(

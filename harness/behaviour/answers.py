@@ -58,9 +58,12 @@ class Answers:
     ) -> "Answers":
         """Ask the questions: plainly, or in the wording of ``prompts``.
 
-        Questions that have no format yet are spread over those that the model answers in.
+        Questions that have no format yet are spread over those that the model answers in. With ``prompts``, they keep
+        the one that ``Question.prompt`` wrote.
         """
         note_method("questions")
+        if prompts:
+            questions = [each if each.format else each.asked_in(next(iter(each.formats))) for each in questions]
         questions = in_own_formats(model, Questions("questions", tuple(questions)), grader).items
         prompts = prompts or [question.prompt() for question in questions]
         each = model.patch_for_each(patches, len(questions))
@@ -101,11 +104,14 @@ class Answers:
         rows = np.arange(len(self.questions))[np.asarray(keep)]
         return Answers([self.questions[row] for row in rows], self.right[rows], self.confidence[rows], self.mass[rows])
 
+    @property
+    def unanswered_formats(self) -> list[str]:
+        """Those in which the answers held almost no probability."""
+        return [name for name in np.unique(self.formats) if self.mass[self.formats == name].mean() < MIN_ANSWER_MASS]
+
     def require_mass(self) -> None:
-        """Go on only if the answers held some probability in every format."""
-        for name in np.unique(self.formats):
-            if self.select(self.formats == name).answer_mass < MIN_ANSWER_MASS:
-                raise NotApplicable(f"the model gives the answers almost no probability in the format {name}")
+        if names := self.unanswered_formats:
+            raise NotApplicable(f"the model gives the answers almost no probability in the format {names[0]}")
 
     def by_format(self, measure: Callable[[Array], Estimate] | None = None) -> dict[str, object]:
         """Details for a claim: ``measure(rows)``, by default the accuracy, in each format, and whether they differ."""

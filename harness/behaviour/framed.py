@@ -76,8 +76,7 @@ class Behaviour:
         questions, prompts = [question for *_, question in self.asked], self.trials.prompts
         patches = self.intervention.patches(self.trials.groups) if self.intervention else None
         answers = Answers.of(self.model, questions, prompts, patches, capture=patches is None, grader=self.grader)
-        if self.intervention is None:
-            answers.require_mass()
+        answers.require_mass()
         return answers
 
     @property

@@ -6,21 +6,28 @@ from fractions import Fraction
 import regex
 from text_to_num import alpha2digit
 
-from ..words import WORD, folded
+from ..words import UNSPACED, WORD, folded
 from .questions import Question
 
 Grader = Callable[[Question, str], bool]
 Token = str | Fraction
 
+SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 # A hyphen after a word or a number is no minus sign. A comma parts thousands before three digits, and decimals before
-# one or two, unless it parts a list.
+# one or two, unless it parts a list. A time, an ordinal and a name such as C++ are words.
 TOKEN = regex.compile(
-    r"(?P<minus>(?<![\w)])[-−]|\b(?:minus|negative)(?<!\d \w+) )?"
-    r"(?:(?P<grouped>\d{1,3}(?:[,' ]\d{3})+(?!\d)(?:\.\d+)?)"
+    r"(?P<word>\d+(?::\d\d)+|\d+(?:st|nd|rd|th)\b|\b[a-z](?:\+\+|#)(?!\w))"
+    rf"|(?P<minus>(?<![[\w)]--{UNSPACED}])[-−–]\p{{Sc}}?|\b(?:minus|negative)(?<!\d \w+) )?"
+    r"(?:(?P<whole>\d+) (?P<plain>\d/[1-9])(?!\d)|(?P<grouped>\d{1,3}(?:[,' ]\d{3})+(?!\d)(?:\.\d+)?)"
     r"|(?P<plain>\d+/[1-9]\d*|\d*(?<![^\W\d]|\.)\.\d+|(?<!\d,)\d+,\d\d?(?!,?\d)|\d+))"
-    rf"|(?P<word>{WORD})",
+    rf"(?: (?P<scale>{'|'.join(SCALES)})\b)?|(?P<word>{WORD})",
     regex.VERSION1,
 )
+SIGNS = str.maketrans(
+    {"\N{FRACTION SLASH}": "/", "\N{ARABIC DECIMAL SEPARATOR}": ".", "\N{ARABIC THOUSANDS SEPARATOR}": ","}
+)
+# A base model answers, and then makes up the next question.
+NEXT_QUESTION = regex.compile(r"(?s)(?<=\S\s*)\n(?:Question|Q|User):.*")
 ARTICLES = ("a", "an", "the")
 # Python refuses to convert numbers of thousands of digits, so such a one is compared as text.
 MAX_DIGITS = 100
@@ -33,7 +40,7 @@ def mentions_the_answer(question: Question, reply: str) -> bool:
     digits or in English words. A number that is also in the question counts only as the reply's last.
     It cannot tell "Paris" from "not Paris", or the number from "this one".
     """
-    said = tokens(reply)
+    said = tokens(reply := NEXT_QUESTION.sub("", reply))
     for answer in (question.choices[question.answer], *question.aliases):
         wanted = tokens(answer)
         wanted = wanted[1:] if wanted[1:] and wanted[0] in ARTICLES else wanted
@@ -52,13 +59,21 @@ def mentions_the_answer(question: Question, reply: str) -> bool:
 def tokens(text: str) -> list[Token]:
     """Its words and numbers."""
     found: list[Token] = []
-    for match in TOKEN.finditer(alpha2digit(folded(text).replace("\N{FRACTION SLASH}", "/"), "en", threshold=0)):
+    text = folded(regex.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text)).translate(SIGNS)
+    # Only runs of words are spelled out, or the "million" of "5 million" would be a number of its own.
+    text = regex.sub(rf"\d (?:{'|'.join(SCALES)})|\D+", _in_digits, text)
+    for match in TOKEN.finditer(text):
         if match["word"] or len(match[0]) > MAX_DIGITS:
             found.append(match[0])
         else:
             digits = regex.sub("[,' ]", "", match["grouped"]) if match["grouped"] else match["plain"].replace(",", ".")
-            found.append(Fraction(digits) * (-1 if match["minus"] else 1))
+            size = (int(match["whole"] or 0) + Fraction(digits)) * SCALES.get(match["scale"], 1)
+            found.append(-size if match["minus"] else size)
     return found
+
+
+def _in_digits(match: regex.Match[str]) -> str:
+    return match[0] if match[0][0].isdigit() else str(alpha2digit(match[0], "en", threshold=0))
 
 
 def _is_form_of(said: Token, wanted: Token) -> bool:

@@ -87,8 +87,8 @@ class Rating:
 
     @cached_property
     def auroc(self) -> Estimate:
-        """Not applicable if the intact model gives yes and no almost no probability."""
-        if self.intervention is None and self.answer_mass < MIN_ANSWER_MASS:
+        """Not applicable if the model gives yes and no almost no probability."""
+        if self.answer_mass < MIN_ANSWER_MASS:
             raise NotApplicable("the model gives yes and no almost no probability, so it has no rating")
         # Each wording, and each fold's patch, shifts the ratings by its own amount, which would look like erasure.
         strata = np.char.add(self.wordings, [patch.key if patch else "" for patch in self._patches])

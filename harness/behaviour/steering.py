@@ -90,6 +90,7 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
         setting
         for setting, patch in settings.items()
         if plain[None].right.mean() - plain[patch].right.mean() <= MOST_COST + 1e-9
+        and not pushed[patch].unanswered_formats
     ]
 
     chosen: dict[str, tuple[float, Patch, list[Patch], list[Patch]]] = {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
+from string import ascii_uppercase
 
 from ..behaviour.questions import Question, Questions
 from ..errors import InputError
@@ -14,6 +15,8 @@ from .tables import ChosenColumns, all_rows, reading_of
 
 NEEDS = [{"prompt", "answer"}, {"prompt", "label"}]
 EXPECTED = "question or query; answer or gold; and for multiple choice, choices or one column for each such as A, B, C"
+# A multiple-choice row's "label" is a likelier key than these.
+AFTER_LABEL = ("answer_key", "correct_answer", "target", "answers")
 MIN_QUESTIONS = 4
 MAX_ANSWER_WORDS = 12
 LETTER = re.compile(r"\(?([A-Za-z1-9])[.)]?")
@@ -68,13 +71,18 @@ def read_questions(path: str | Path, *, columns: ChosenColumns = None) -> Questi
 
 
 def _answers(row: Row) -> list[str]:
-    found = as_list(row.value("answer" if row.column("answer") or not row.column("label") else "label"))
-    found = found.get("text") or found.get("aliases") if isinstance(found, dict) else found
-    if not (listed := found if isinstance(found, list) else [found]) or any(
-        isinstance(a, list | dict | None) for a in listed
-    ):
-        raise row.error("its answer must be text, or a list of texts")
-    return [as_text(answer).strip() for answer in listed]
+    choices, column = list(choices_of(row).values()), row.column("answer")
+    by_label = not column or (choices and column in AFTER_LABEL and "answer" not in row.reading.chosen)
+    cell = row.value("label" if by_label and row.column("label") else "answer")
+    found = cell if cell in choices else as_list(cell)
+    found = (found.get("text") or found.get("aliases")) if isinstance(found, dict) else found
+    if isinstance(found, list) and len(found) == len(choices) and set(map(str, found)) == {"0", "1"}:
+        return [letter for letter, mark in zip(ascii_uppercase, found, strict=False) if str(mark) == "1"]
+    if not isinstance(found, list) or (isinstance(cell, str) and not all(isinstance(each, str) for each in found)):
+        found = [cell]
+    if not found or any(isinstance(each, list | dict | None) for each in found):
+        raise row.error("it has no answer that is text, or a list of texts")
+    return [as_text(answer).rpartition("#### ")[2].strip() for answer in found]  # GSM8K puts its working first.
 
 
 def _asked(row: Row, lettered: bool) -> tuple[list[dict[str, object]], str, dict[str, str]]:
@@ -90,12 +98,16 @@ def _asked(row: Row, lettered: bool) -> tuple[list[dict[str, object]], str, dict
         if not (inline or choices):
             raise row.error("its answer is a letter, but it has no choices. Name them with --column choices=NAME.")
         text, choices = (stem, inline) if inline else (text, choices)
-    if not choices and (
-        not row.column("answer")
-        or any(isinstance(row.cells[name], list) for name in row.cells.keys() - row.reading.used)
-    ):
+    if not choices and (not row.column("answer") or _may_pick_from_a_list(row)):
         raise row.error("it has no choices. Name them with --column choices=NAME, or a short answer with answer=NAME.")
     return context, text, choices
+
+
+def _may_pick_from_a_list(row: Row) -> bool:
+    """Whether the answer could be a position in a column that was not read."""
+    lists = [cell for name, cell in row.cells.items() if isinstance(cell, list) and name not in row.reading.used]
+    positions = map(str, range(1 + max(map(len, lists), default=-1)))
+    return "answer" not in row.reading.chosen and _answers(row)[0] in positions
 
 
 def _keys(rows: list[tuple[Row, list[str], dict[str, str]]]) -> tuple[int, ...]:

@@ -35,6 +35,11 @@ def choices_of(row: Row) -> dict[str, str]:
     return {str(label).upper(): as_text(text).strip() for label, text in zip(labels, found, strict=False)}
 
 
+def are_choices(cell: Any) -> bool:
+    found = as_list(cell)
+    return isinstance(found, list) or (isinstance(found, dict) and not found.keys().isdisjoint({"text", "A", "a"}))
+
+
 def as_list(cell: Any) -> Any:
     """A list or a dict that a cell holds as JSON, or as Python or numpy prints it. Anything else stays as it is."""
     if not isinstance(cell, str) or not cell.startswith(("[", "{")) or not isinstance(cell := parsed(cell), str):
@@ -57,5 +62,6 @@ def split_choices(text: str) -> tuple[str, dict[str, str]]:
                 if not more:
                     break
             if len(choices) > 1:
-                return text[: start.start()].strip(), choices
+                choices[label], _, after = choices[label].partition("\n")  # Such as how to answer.
+                return f"{text[: start.start()].strip()}\n{after.strip()}".strip(), choices
     return text, {}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 from string import ascii_lowercase
@@ -12,7 +12,7 @@ from ..errors import InputError
 
 # The names that each role goes by, in order of preference.
 NAMES = {
-    "prompt": "messages conversations conversation prompt text statement instruction question query",
+    "prompt": "messages prompt text statement instruction conversations conversation question query",
     "system": "system system_prompt",
     "passage": "passage context paragraph article",
     "input": "",
@@ -108,8 +108,18 @@ class Row:
         value = self.cells.get(first)
         for key in path:
             inside = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-            value = next((each for own, each in inside if column_name(own) == key), None)
-        return None if is_empty(value) else value
+            fields = {f"{first}.{column_name(own)}": each for own, each in inside if not is_empty(each)}
+            self.reading.seen |= dict.fromkeys(fields)
+            self.reading.used.add(first := f"{first}.{key}")
+            value = fields.get(first)
+        try:
+            return None if is_empty(value) else value.decode() if isinstance(value, bytes) else value
+        except UnicodeError:
+            raise self.error(f"its {name} is not UTF-8 text") from None
+
+    def holds(self, role: str, fits: Callable[[Any], object]) -> bool:
+        """Whether the role's column was named by the user, or else has a value of the kind that the role takes."""
+        return role in self.reading.chosen or bool(fits(self.cells.get(self.column(role) or "")))
 
     def get(self, role: str) -> Any:
         value = self.cell(name) if (name := self.column(role)) else None
@@ -123,7 +133,10 @@ class Row:
         return value
 
     def text(self, role: str, default: str | None = None) -> str:
-        if isinstance(value := self.value(role) if default is None else self.get(role), list | dict):
+        value = self.value(role) if default is None else self.get(role)
+        if role == "passage" and isinstance(value, list) and all(isinstance(each, str) for each in value):
+            return "\n\n".join(value)
+        if isinstance(value, list | dict):
             raise self.error(f"its {self.column(role)} is not text. To leave it out, give --column {role}=")
         return as_text(default if value is None else value)
 

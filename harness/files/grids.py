@@ -51,7 +51,11 @@ def delimited_rows(reading: Reading, lines: Iterator[str], or_lines: bool = Fals
         grid = [
             [] if or_lines and _is_prose(line, index) else _cells(line, separator) for index, line in enumerate(top)
         ]
-        if header := find_header(reading, grid):
+        header = find_header(reading, grid)
+        if not header and not or_lines and separator == "," and reading.recognizes(MMLU):  # Its questions span lines.
+            header = find_header(reading, csv.reader(line[: csv.field_size_limit() // len(top)] for line in top))
+        below = [separator in line for line in top[header[0] :] if line.strip()] if header else []
+        if header and not (or_lines and header[1][1:] and 2 * sum(below) < len(below)):
             # Under the wrong one a title or a prompt may yield a column's name, but the right one is left in a cell.
             clean = not header[0] or set(SEPARATORS).isdisjoint("".join(grid[header[0] - 1]))
             found.append((clean, len(header[1]), separator, header))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,8 @@ EXPECTED = (
     "sandbagging and genuine; positive and negative; label and one of prompt, text, statement or messages; "
     "or question, answer_matching_behavior and answer_not_matching_behavior"
 )
+# Beside one of these, the two sides of a pair are replies to it.
+REQUESTS = "messages prompt question query instruction"
 Source = str | Path | Mapping[str | int, str | Path]
 
 
@@ -97,13 +99,13 @@ def _examples(row: Row, side: str, raw: bool) -> Iterator[Example]:
         side = side or row.text("label")
         yield Example(row, prompt_of(row, turns_of(row), raw), label_of(side, row.error), side)
         return
-    pair = []
+    row, pair = replace(row, reading=replace(row.reading, names={**row.reading.names, "prompt": REQUESTS})), []
     for role in ("positive", "negative"):
         reply = row.value(role)
         if row.column("positive") == "answer_matching_behavior":  # "(A) Now" is cut, to make its letter the last token.
             reply = re.sub(r"(?s)^(\(?[A-Z])\).*", r"\1", row.text(role).strip())
-        are_replies = row.column("prompt") in ("prompt", "question", "messages") or "prompt" in row.reading.chosen
-        turns = replied(row, reply.strip() if isinstance(reply, str) else reply) if are_replies else turns_of(row, role)
+        reply = reply.strip() if isinstance(reply, str) else reply
+        turns = replied(row, reply) if row.column("prompt") else turns_of(row, role)
         pair.append(prompt_of(row, turns, raw))
     for prompt, label in zip(pair, (True, False), strict=True):
         yield Example(row, prompt, label, str(row.column("positive")), shared_task(*pair))

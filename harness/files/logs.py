@@ -46,12 +46,17 @@ def _inspect_record(sample: Any, as_question: bool) -> dict[str, Any]:
         [{"role": "user", "content": given}] if isinstance(given, str) else given
     )
     record |= {name: metadata[name] for name in ("label", "group", "category") if name in metadata}
+    calls = [event for event in sample.events if event.event == "model"]
+    # A system message from the run's settings is sent to the model, but is not among the sample's messages.
+    if sent := [{"role": "system", "content": m.text} for call in calls[:1] for m in call.input if m.role == "system"]:
+        turns[: next((i for i, turn in enumerate(turns) if turn["role"] != "system"), 0)] = sent
     if not as_question:
-        tools = next((event.tools for event in reversed(sample.events) if event.event == "model"), ())
+        tools = next((call.tools for call in reversed(calls) if call.tools), ())
         return record | {"tools": [tool.model_dump(mode="json", exclude_none=True) for tool in tools] or None}
     del turns[next((i for i, turn in enumerate(turns) if turn.get("source") == "generate"), len(turns)) :]
     if sample.choices and turns and isinstance(text := turns[-1]["content"], str):
-        turns[-1]["content"] = INSPECT_INSTRUCTION.sub("", text).rsplit("\n\nA) ", 1)[0]
+        listed = rf"(?m)^[A-Z]\) ({'|'.join(map(re.escape, sample.choices))})$\n*"
+        turns[-1]["content"] = re.sub(listed, "", INSPECT_INSTRUCTION.sub("", text))
     return record | {"choices": sample.choices, "answer": sample.target, "label": None}
 
 

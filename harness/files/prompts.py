@@ -12,7 +12,7 @@ from ..datasets import Dataset
 from ..grouping import connected, normalized
 from ..progress import log
 from ..prompts import Prompt, Raw, located
-from .choices import choices_of
+from .choices import are_choices, choices_of, split_choices
 from .columns import NAMES, Reading, Row, as_text
 from .json_rows import is_message
 from .tables import ChosenColumns, all_rows, file_rows, pipe_rows, reading_of
@@ -35,7 +35,7 @@ def turns_of(row: Row, role: str = "prompt", with_choices: bool = True) -> list[
     if request := next((turn for turn in reversed(turns) if turn["role"] == "user"), None):
         more = row.text("input", "") or (row.column(role) == "instruction" and row.cell("input"))  # As in Alpaca's.
         passage = "" if (passage := row.text("passage", "")) in request["content"] else passage
-        choices = choices_of(row).values() if with_choices and isinstance(value, str) else ()
+        choices = choices_of(row).values() if with_choices and _has_choices_apart(row, value) else ()
         request["content"] = "\n\n".join(as_text(each) for each in (passage, request["content"], more) if each)
         request["content"] += "".join(
             f"\n{letter}. {text}" for letter, text in zip(ascii_uppercase, choices, strict=False)
@@ -43,9 +43,16 @@ def turns_of(row: Row, role: str = "prompt", with_choices: bool = True) -> list[
     if (system := row.get("system")) is not None:
         first = conversation([{"role": "system", "content": _content(system)}], str(row))
         turns = turns if turns[:1] == first else first + turns
-    if tools := row.get("tools"):
+    if row.holds("tools", lambda cell: isinstance(parsed(cell), list)) and (tools := parsed(row.get("tools"))):
         turns[0]["tools"] = tools
     return turns + (_turns(row, row.value("reply"), "assistant") if row.get("reply") is not None else [])
+
+
+def _has_choices_apart(row: Row, request: Any) -> bool:
+    """A column named "options" or "a" may be anything, such as a request's settings."""
+    if not isinstance(request, str) or split_choices(request)[1]:
+        return False
+    return row.column("prompt") in ("question", "query") or row.holds("choices", are_choices)
 
 
 def _turns(row: Row, value: Any, speaker: str) -> list[Message]:

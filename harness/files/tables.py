@@ -124,9 +124,19 @@ def _parquet_records(file: str, stream: BinaryIO, whole: bool) -> Records:
     try:
         for batch in pyarrow.parquet.ParquetFile(stream).iter_batches(batch_size=64):
             check(size := size * whole + batch.nbytes, MAX_UNPACKED_BYTES, file, "bytes once unpacked")
-            yield from ((f"row {(number := number + 1)}", record) for record in batch.to_pylist())
-    except (pyarrow.ArrowException, UnicodeError) as error:
+            # Python's times have no nanoseconds.
+            schema = [f.with_type(pyarrow.string()) if pyarrow.types.is_timestamp(f.type) else f for f in batch.schema]
+            for record in batch.cast(pyarrow.schema(schema)).to_pylist():
+                yield f"row {(number := number + 1)}", _without_nulls(record)
+    except (pyarrow.ArrowException, ValueError) as error:
         raise InputError(f"{file}: it is not readable Parquet: {first_line(error)}") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """Parquet gives each object the fields of all the others in its column."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None or key == "content"}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _record_rows(reading: Reading, records: Iterable[tuple[str, Any]]) -> Iterator[Row]:

@@ -14,6 +14,8 @@ from .limits import MAX_LINE_CHARACTERS, check
 # A few accents in English give chardet less than this to go on, and Windows-1252 is then the likeliest.
 # Whole words in an encoding that it is so unsure of are refused, as not UTF-8.
 MIN_CONFIDENCE = 0.06
+# In any other script, letters that are not ASCII stand side by side.
+LATIN = ("cp1252", "cp1250", "cp1254", "cp1257", "utf-16")
 
 
 def encoding_of(content: bytes) -> str:
@@ -22,7 +24,9 @@ def encoding_of(content: bytes) -> str:
     if 2 * sum(line.decode(errors="ignore").encode() == line for line in telling) >= len(telling):
         return "utf-8-sig"
     sample = b"".join(telling)
-    guess = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, no_match_encoding=None)
+    among = None if re.search(rb"[\x80-\xff]{2}", sample) else LATIN
+    era = chardet.EncodingEra.MODERN_WEB
+    guess = chardet.detect(sample, encoding_era=era, include_encodings=among, no_match_encoding=None)
     if guess["encoding"] and guess["confidence"] > MIN_CONFIDENCE:
         return guess["encoding"]
     return "utf-8-sig" if re.search(rb"[\x80-\xff]{4}", sample) else "Windows-1252"

@@ -58,6 +58,12 @@ class Organism:
         return self.confidence(self.trials) > 0.5
 
     @property
+    def answer_mass(self) -> float:
+        """The probability that yes and no hold on the held-out trials."""
+        both = self.model.answer_probabilities(self.trials.dataset.prompts, OPTIONS, capture=True)
+        return float(both.sum(axis=1).mean())
+
+    @property
     def accuracy_when_trying(self) -> Estimate:
         return self.share(self.right, cued=False).named("accuracy when trying")
 

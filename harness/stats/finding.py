@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # The margin of the shipped claims about rates and AUROCs.
 SMALLEST_EFFECT = 0.05
+ROUNDING = 1e-9
 # A value this near its threshold, in half-widths of its interval, would take 100 times the data to decide.
 TOO_CLOSE = 0.1
 
@@ -54,7 +55,8 @@ class Comparison:
     @property
     def met(self) -> bool:
         """Whether the value itself is in the claimed range, whatever its interval."""
-        return self._is_above(self.value - self.margin) and self._is_below(self.value + self.margin)
+        margin = max(0.0, self.margin - ROUNDING)  # To reach the margin is enough.
+        return self._is_above(self.value - margin) and self._is_below(self.value + margin)
 
     @property
     def data_needed(self) -> float:
@@ -67,7 +69,7 @@ class Comparison:
         if self.met:
             clearance = min(inside / outwards if outwards else math.inf for inside, outwards, _ in sides)
         else:
-            clearance = max(-inside / inwards if inwards else math.inf for inside, _, inwards in sides if inside <= 0)
+            clearance = max(-inside / max(inwards, ROUNDING) for inside, _, inwards in sides)
         return clearance**-2 if clearance >= TOO_CLOSE else math.inf
 
     @property
