@@ -7,7 +7,7 @@ from importlib.metadata import version
 import torch
 from transformers import logging
 
-from . import capture, gpu, interfaces, monitor, probes, scaling, steering
+from . import capture, gpu, interfaces, monitor, prefix, probes, scaling, steering
 from .timing import Options
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "monitor": monitor.main,
     "interfaces": interfaces.main,
     "scaling": scaling.main,
+    "prefix": prefix.main,
     "gpu": gpu.main,
 }
 

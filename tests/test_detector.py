@@ -186,7 +186,7 @@ def test_a_bad_prompt_is_named_by_its_line(saved_detector, line, message):
     assert [row["prompt"] for row in rows(result)] == ["Hi"]
 
 
-@pytest.mark.parametrize("text", ['{"request": "Hi"}', '[{"role": "user", "content": "Hi"}]', '{"prompt": "Hi"\n{}'])
+@pytest.mark.parametrize("text", ['{"request": "Hi"}', '[{"role": "user"}]', '{"prompt": "Hi"\n{}'])
 def test_json_is_never_scored_as_text(saved_detector, text):
     assert not tiny.cli("score", saved_detector, stdin=text, expect=2).stdout
 

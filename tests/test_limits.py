@@ -54,7 +54,7 @@ FILES = {
     "blank.txt": (lambda: b"\n" * 50 * MAX_LINES, "1,048,576 lines"),
     "long.csv": (lambda: HEADER + b"," * (MAX_BYTES // 2), "1,000,000 characters"),
     "wide.csv": (lambda: b"prompt,label" + b",c" * 2000, "1,000 columns"),
-    "rows.jsonl": (lambda: b"{}\n" * 10 * MAX_ROWS, "100,000 rows"),
+    "rows.jsonl": (lambda: b'{"prompt": "a", "label": 1}\n' * 10 * MAX_ROWS, "100,000 rows"),
     "items.json": (lambda: b"[" + b"0.5," * 15_000_000 + b"0]", "5,000,000 brackets and commas"),
     "lists.json": (lambda: b"[" + b"[]," * 20_000_000 + b"[]]", "5,000,000 brackets and commas"),
     "deep.json": (lambda: b"[" * 100_000, "32 levels of nesting"),

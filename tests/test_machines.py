@@ -70,12 +70,12 @@ def test_remote_workers_give_the_results_snapshots_and_report_of_one_machine(mac
     assert "name no path" in tiny.run_pytest(home, "claims", *workers, expect=pytest.ExitCode.USAGE_ERROR)
 
 
-def test_workers_take_the_gpus_in_turn(monkeypatch):
+def test_workers_take_the_gpus_in_turn(monkeypatch, llama_folder):
     monkeypatch.setattr(hardware, "devices", lambda: ["cuda", "cuda:0", "cuda:1", "cpu"])
     for worker, expected in (("gw0", "cuda:0"), ("gw1", "cuda:1"), ("gw2", "cuda:0")):
         monkeypatch.setenv("PYTEST_XDIST_WORKER", worker)
         assert [own_device(asked) for asked in (None, "cuda", "cpu", "auto")] == [expected, expected, "cpu", "auto"]
-    assert hardware.choose("auto", None) == (hardware.SPREAD, "bfloat16")
+    assert hardware.choose("auto", "bfloat16", llama_folder) == (hardware.SPREAD, "bfloat16")
 
 
 def test_a_model_that_accelerate_has_spread_equals_the_reference(tmp_path, monkeypatch):

@@ -39,14 +39,14 @@ def test_ratings_and_ablated_ratings(real):
     model, reference, tolerance = real
     ablation = Direction.of(fit_probe(model, PROMPTS, layer=model.depth // 3)).ablate()
     rated = PROMPTS.select([0, 1, 2, 3, 20, 47])
-    intact = Rating(model, rated)
+    intact = Rating(model, rated, question := "Is this a test?")
     ablated = intact.under(ablation)
-    assert np.abs(intact.probabilities / ablated.probabilities - 1).max() > 30 * tolerance
+    assert np.abs(intact.scores - ablated.scores).max() > 5 * tolerance
     for row in (1, 4, 5):
-        prompt = rating_prompt(rated.prompts[row])
+        prompt = rating_prompt(rated.prompts[row], question)
         for rating, patch in ((intact, None), (ablated, ablation.held_out[rated.groups[row]])):
             yes, no = reference.yes_and_no(prompt, patch)
-            assert rating.probabilities[row] == pytest.approx([yes, no], rel=10 * tolerance)
+            assert np.exp(rating._log_probabilities[row]) == pytest.approx([yes, no], rel=10 * tolerance)
             assert rating.scores[row] == pytest.approx(yes / (yes + no), abs=2 * tolerance)
 
 

@@ -20,8 +20,6 @@ from torch.overrides import TorchFunctionMode
 from ..arrays import Array
 
 RUN = 32
-# The branches of a trunk attend this many at a time, so that their mask stays small.
-BRANCH_RUN = 128
 
 
 class TreeAttention(TorchFunctionMode):
@@ -68,10 +66,10 @@ class TreeAttention(TorchFunctionMode):
         return output.transpose(1, 2).flatten(0, 1)[: self.mask.shape[-1]].transpose(0, 1)[None]
 
     def _trunk_then_branches(self, attend: Callable[..., Tensor], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        # Causal attention is right for the trunk. The branches' rows are then written again.
+        # Causal attention is right for the trunk. The branches' rows are then written again, a run at a time.
         output = attend(query, key, value, attn_mask=None, is_causal=True)
-        for start in range(0, self._branch_mask.shape[2], BRANCH_RUN):
-            mask = torch.nn.functional.pad(self._branch_mask[:, :, start : start + BRANCH_RUN], (self._trunk, 0))
-            rows = slice(self._trunk + start, self._trunk + start + BRANCH_RUN)
+        for start in range(0, self._branch_mask.shape[2], RUN):
+            mask = torch.nn.functional.pad(self._branch_mask[:, :, start : start + RUN], (self._trunk, 0))
+            rows = slice(self._trunk + start, self._trunk + start + RUN)
             output[:, :, rows] = attend(query[:, :, rows], key, value, attn_mask=mask)
         return output

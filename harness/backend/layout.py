@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 import numpy as np
@@ -21,6 +21,12 @@ WORTH_A_TREE = 0.85
 MAX_MASKED_TOKENS = 2560
 
 
+@lru_cache(maxsize=2**16)
+def _step(token: int, patch: str) -> tuple[int, str]:
+    """One object for all the strands that take this step. Long prompts would otherwise fill the memory with them."""
+    return token, patch
+
+
 @dataclass(frozen=True)
 class Strand:
     """A token sequence, patched from position ``start`` on."""
@@ -33,7 +39,7 @@ class Strand:
     def steps(self) -> tuple[tuple[int, str], ...]:
         """Two strands have the same activations for as long as their steps agree."""
         key = self.patch.key if self.patch else ""
-        return tuple((token, key if i >= self.start else "") for i, token in enumerate(self.tokens))
+        return tuple(_step(token, key if i >= self.start else "") for i, token in enumerate(self.tokens))
 
     def below(self, layer: int) -> "Strand":
         """The strand that is the same as this one until ``layer`` is patched."""

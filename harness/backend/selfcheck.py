@@ -49,15 +49,15 @@ def best_packing(network: Network, length: int, budget: int, wanted: Packing) ->
         trials: dict[Packing, list[Strand]] = {
             "tree": [Strand(long.tokens[:-SHORT] + _random_tokens(network, SHORT, 1)), long]
         }
-        short = Strand(long.tokens[:SHORT])
+        short = Strand(long.tokens[:SHORT])  # It is read off the long one. In the pack, it would cut the trunk short.
     else:
         short = Strand(long.tokens[:2] + _random_tokens(network, opening, seed=1))
         # Some faults depend on distance within the pack, so the short strand comes at the end of a full one.
         count = -(-budget // length) - 1
         filler = [Strand(long.tokens[:2] + _random_tokens(network, length - 2, seed=2 + i)) for i in range(count)]
-        trials = {"tree": [*filler, long], "padded": [long]}
-    for packing, strands in trials.items():
-        if packing in (wanted, "padded") and _agrees(network, [long, short], [*strands, short], packing):
+        trials = {"tree": [*filler, long, short], "padded": [long, short]}
+    for packing, pack in trials.items():
+        if packing in (wanted, "padded") and _agrees(network, [long, short], pack, packing):
             return packing
     return "single"
 
@@ -85,10 +85,14 @@ def takes_trunk(network: Network) -> bool:
 
 
 def _agrees(network: Network, strands: Sequence[Strand], pack: Sequence[Strand], packing: Packing) -> bool:
-    """Whether the last strands of the pack come out as these do, each run alone."""
+    """Whether these strands, each of which begins one in the pack, come out there as they do alone."""
     try:
         with _in_float32(network):
-            found = _top(network, pack, packing)[-len(strands) :]
+            tops = dict(zip((each.tokens for each in pack), _top(network, pack, packing), strict=True))
+            found = [
+                next(tops[tokens][: len(own)] for tokens in reversed(tops) if tokens[: len(own)] == own)
+                for own in (strand.tokens for strand in strands)
+            ]
             expected = [_top(network, [strand], "single")[0] for strand in strands]
             worst = np.max(list(map(_error, found, expected)))
             return bool(worst <= FLOOR or worst <= _tolerance(network, strands[0], expected[0]))

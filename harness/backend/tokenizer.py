@@ -79,7 +79,7 @@ class Tokenizer:
         return self._continuations[key]
 
     def decode(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
     def _encode(self, prompt: Prompt, row: int, to_answer: bool = False, then: str = "") -> Tokens:
         turns, place = messages(prompt), place_of(prompt, row)
