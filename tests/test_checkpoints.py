@@ -201,7 +201,7 @@ def test_untrained_weights_are_the_same_in_any_precision_and_never_whole_in_floa
 
 
 def test_an_untrained_control_that_does_not_fit_is_not_applicable(tmp_path, monkeypatch):
-    model = load_model(tiny.save(tmp_path, "llama", seed=11), device="cpu")
+    model = load_model(tiny.save(tmp_path, "llama", seed=111), device="cpu")
     monkeypatch.setattr(capacity, "free_bytes", lambda: 1000)
     with pytest.raises(NotApplicable, match=r"\(untrained\): its weights need"):
         untrained_control(model, load_tier("matched"))

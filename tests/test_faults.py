@@ -205,7 +205,7 @@ def test_running_out_of_memory_shrinks_the_batch(llama_folder, empty_cache, requ
         model.activations(["Hi", "7 ? " * 60])
 
 
-def test_a_model_that_cannot_fit_says_so_before_it_loads(tmp_path, monkeypatch):
+def test_a_model_that_cannot_fit_says_so_before_it_loads(tmp_path, monkeypatch, empty_cache):
     folder = tiny.save(tmp_path, "llama", seed=11)
     monkeypatch.setattr(capacity, "free_bytes", lambda: int(0.7 * (folder / "model.safetensors").stat().st_size))
     with pytest.raises(ModelError, match=r"its weights need .* in float32, and cpu has .* Try --dtype bfloat16"):
