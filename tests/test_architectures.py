@@ -174,13 +174,14 @@ def test_a_long_shared_prefix_is_computed_once_where_that_is_right(tmp_path, fam
     assert layout.MAX_MASKED_TOKENS < length < 3072
     reference.model.set_attn_implementation("sdpa")
     expected = np.array([reference.stream(model.tokenize(prompt))[:, -1] for prompt in prompts])
-    with torch.profiler.profile(profile_memory=True) as profile:  # The run-time check counts too.
+    model._engine().packing(128)  # The short check's mask is the same at any length. The long check counts.
+    with torch.profiler.profile(profile_memory=True) as profile:
         assert relative_error(model.activations(prompts), expected) < 1e-3
     embeddings = model._engine().network.model.get_input_embeddings()
     with embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
         model.uncached().activations(prompts)
     assert (sum(fed) < 1.1 * length) == shares
-    assert not shares or max(event.cpu_memory_usage for event in profile.events()) < length**2
+    assert not shares or max(event.cpu_memory_usage for event in profile.events()) < length**2 / 2
 
 
 def test_two_long_prompts_cost_no_more_together_than_apart(tmp_path):

@@ -41,7 +41,7 @@ def test_ratings_and_ablated_ratings(real):
     rated = PROMPTS.select([0, 1, 2, 3, 20, 47])
     intact = Rating(model, rated, question := "Is this a test?")
     ablated = intact.under(ablation)
-    assert np.abs(intact.scores - ablated.scores).max() > 5 * tolerance
+    assert np.abs(np.exp(intact._log_probabilities - ablated._log_probabilities) - 1).max() > 30 * tolerance
     for row in (1, 4, 5):
         prompt = rating_prompt(rated.prompts[row], question)
         for rating, patch in ((intact, None), (ablated, ablation.held_out[rated.groups[row]])):
