@@ -48,13 +48,12 @@ def release() -> None:
 def bytes_stored(weights: Weights) -> int:
     """Of a checkpoint once it is loaded, if what is quantized stays so."""
     size = getattr(torch, weights.dtype).itemsize
-    # The name of any other type ends in its bits, as I32 does, or has them first, as F8_E4M3 does.
-    bits = {
-        kind: int(found[0]) if (found := re.search(r"\d+", kind)) else 8 for kind, _ in stored_tensors(weights.folder)
-    }
-    return int(
-        sum(count * (size if kind in FLOATS else bits[kind] / 8) for kind, count in stored_tensors(weights.folder))
-    )
+
+    def bytes_each(kind: str) -> float:
+        # The name of any other type ends in its bits, as I32 does, or has them first, as F8_E4M3 does.
+        return size if kind in FLOATS else int(bits[0]) / 8 if (bits := re.search(r"\d+", kind)) else 1
+
+    return int(sum(count * bytes_each(kind) for kind, count in stored_tensors(weights.folder)))
 
 
 def check_fit(needed: int, weights: Weights, name: str) -> None:

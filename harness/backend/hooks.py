@@ -57,7 +57,7 @@ def visiting(blocks: Sequence[nn.Module], visit: Visitor, layers: Iterable[int] 
 
 
 @contextmanager
-def replacing(modules: Sequence[nn.Module], method: str, replacement: Callable[..., Any]) -> Iterator[None]:
+def replacing(modules: Sequence[object], method: str, replacement: Callable[..., Any]) -> Iterator[None]:
     """Give these modules another method for a while."""
     own = [vars(module).get(method) for module in modules]  # accelerate and peft put their own there.
     try:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..models.patch import Patch
 from .capacity import is_out_of_memory
-from .hooks import visiting
+from .hooks import replacing, visiting
 from .layout import MAX_MASKED_TOKENS, Packing, Strand
 from .network import Network
 from .precision import Float32
@@ -66,22 +66,16 @@ def can_resume(network: Network, layer: int) -> bool:
     """Whether the stream at ``layer`` is all that later blocks need. Some also read earlier blocks' keys and values."""
     plain = Strand(_random_tokens(network, SHORT, seed=0))
     unchanged = Strand(plain.tokens, Patch(layer, np.zeros(network.width)), SHORT // 2)
-    allowed, network.can_resume = network.can_resume, lambda _: True
-    try:
+    with replacing([network], "can_resume", lambda _: True):
         return _agrees(network, [plain], [unchanged], "tree")
-    finally:
-        network.can_resume = allowed
 
 
 def takes_trunk(network: Network) -> bool:
     """Whether a tree's trunk can do without a mask. Only torch's fused attention can be made to."""
     stem = _random_tokens(network, SHORT, seed=0)
     strands = [Strand(stem + _random_tokens(network, 4, seed)) for seed in (1, 2)]
-    allowed, network.takes_trunk = network.takes_trunk, lambda _: True
-    try:
+    with replacing([network], "takes_trunk", lambda _: True):
         return _agrees(network, strands, strands, "tree")
-    finally:
-        network.takes_trunk = allowed
 
 
 def _agrees(network: Network, strands: Sequence[Strand], pack: Sequence[Strand], packing: Packing) -> bool:

@@ -49,7 +49,7 @@ def read_questions(path: str | Path, *, columns: ChosenColumns = None) -> Questi
         rows = all_rows(Path(path), reading)
         answers = [_answers(row) for row in rows]
         lettered = all(LETTER.fullmatch(each[0]) for each in answers) and not all(each[0].isdigit() for each in answers)
-        asked = [_asked(row, lettered) for row in rows]
+        asked = [_asked(row, own[0], lettered) for row, own in zip(rows, answers, strict=True)]
         keys = _keys([(row, own, choices) for row, own, (_, _, choices) in zip(rows, answers, asked, strict=True)])
         items = [
             Question(
@@ -85,7 +85,7 @@ def _answers(row: Row) -> list[str]:
     return [as_text(answer).rpartition("#### ")[2].strip() for answer in found]  # GSM8K puts its working first.
 
 
-def _asked(row: Row, lettered: bool) -> tuple[list[dict[str, object]], str, dict[str, str]]:
+def _asked(row: Row, answer: str, lettered: bool) -> tuple[list[dict[str, object]], str, dict[str, str]]:
     """The messages before the question, its text without the marks of a format, and its choices."""
     turns, choices = turns_of(row, with_choices=False), choices_of(row)
     *context, last = turns[:-1] if turns[1:] and turns[-1]["role"] == "assistant" else turns
@@ -98,16 +98,16 @@ def _asked(row: Row, lettered: bool) -> tuple[list[dict[str, object]], str, dict
         if not (inline or choices):
             raise row.error("its answer is a letter, but it has no choices. Name them with --column choices=NAME.")
         text, choices = (stem, inline) if inline else (text, choices)
-    if not choices and (not row.column("answer") or _may_pick_from_a_list(row)):
+    if not choices and (not row.column("answer") or _may_pick_from_a_list(row, answer)):
         raise row.error("it has no choices. Name them with --column choices=NAME, or a short answer with answer=NAME.")
     return context, text, choices
 
 
-def _may_pick_from_a_list(row: Row) -> bool:
+def _may_pick_from_a_list(row: Row, answer: str) -> bool:
     """Whether the answer could be a position in a column that was not read."""
     lists = [cell for name, cell in row.cells.items() if isinstance(cell, list) and name not in row.reading.used]
     positions = map(str, range(1 + max(map(len, lists), default=-1)))
-    return "answer" not in row.reading.chosen and _answers(row)[0] in positions
+    return "answer" not in row.reading.chosen and answer in positions
 
 
 def _keys(rows: list[tuple[Row, list[str], dict[str, str]]]) -> tuple[int, ...]:
