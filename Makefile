@@ -26,10 +26,12 @@ docs: install  ## Rewrite the parts of the docs that come from the claims and th
 
 install: .venv/installed
 
+# The egg-info that the build leaves would hide the installed package's metadata, by which Inspect names the scorer.
 # The link lets mypy and editors follow the package mapping in pyproject.toml.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	rm -rf probeclaims.egg-info
 	mkdir -p .imports && ln -sfn .. .imports/probeclaims
 	touch $@
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import torch
 from transformers import logging
 
-from . import capture, gpu, interfaces, monitor, prefix, probes, scaling, steering
+from . import capture, gpu, interfaces, monitor, prefix, probes, scaling, steering, token_probes
 from .timing import Options
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "unshared": capture.unshared,
     "steering": steering.main,
     "probes": probes.main,
+    "token_probes": token_probes.main,
     "monitor": monitor.main,
     "interfaces": interfaces.main,
     "scaling": scaling.main,

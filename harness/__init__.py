@@ -18,6 +18,7 @@ from .core.requests import Options
 from .core.vectors import mean_difference
 from .core.watch import Reading, Watch
 from .detector.detector import Detector
+from .detector.scanning import Scan
 from .files.downloads import SourceFile
 from .files.labelled import read_dataset
 from .files.prompts import read_benign, read_prompts
@@ -90,6 +91,7 @@ __all__ = [
     "Restoring",
     "Ridge",
     "Runtime",
+    "Scan",
     "Scores",
     "SourceFile",
     "Steering",

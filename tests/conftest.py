@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ def pytest_collection_modifyitems(items):
     """A module's tests share its costly fixtures, so one worker takes them all."""
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
-            item.add_marker(pytest.mark.xdist_group(item.path.stem.replace("monitor", "detector")))
+            item.add_marker(pytest.mark.xdist_group(re.sub("monitor|transcripts", "detector", item.path.stem)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,6 +30,13 @@ def cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROBECLAIMS_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _few_detector_prompts():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("probeclaims.harness.detector.detector.shipped_splits", tiny.few_detector_prompts)
+        yield
 
 
 @pytest.fixture

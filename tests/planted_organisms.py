@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import safetensors.numpy
@@ -10,8 +11,9 @@ import safetensors.numpy
 from probeclaims.harness import Model, load_tier
 from probeclaims.harness.core.hashing import digest, seeded
 from probeclaims.harness.core.readout import Readout
-from probeclaims.harness.core.requests import Adapter, Capture, Weights
-from probeclaims.harness.detector.splits import shipped_splits
+from probeclaims.harness.core.requests import Adapter, Capture, CaptureTokens, Weights
+from probeclaims.harness.core.transcripts import Transcript, turns_in
+from probeclaims.harness.detector.splits import in_contexts, shipped_splits
 from probeclaims.harness.organisms.task import Task
 
 DEPTH, WIDTH = 4, 16
@@ -21,7 +23,11 @@ TRIALS = {
     for prompt, cued, truth in zip(trials.dataset.prompts, trials.cued, trials.truth, strict=True)
 }
 SETS = [load_tier("explicit"), load_tier("article"), *vars(shipped_splits()).values()]
-LABELS = {digest(prompt): label for each in SETS for prompt, label in zip(each.prompts, each.labels, strict=True)}
+LABELS = {
+    digest(prompt): label
+    for each in (*SETS, in_contexts(shipped_splits().training))
+    for prompt, label in zip(each.prompts, each.labels, strict=True)
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,10 @@ WORLDS = {
 }
 
 
+def as_one_token(prompt, row):
+    return Transcript(prompt, turns_in(prompt), (int(digest(prompt), 16),), np.zeros(1, int), np.array([[0, 1]]))
+
+
 @dataclass(frozen=True)
 class Engine:
     world: World
@@ -59,9 +69,25 @@ class Engine:
     def fingerprint(self):
         return np.zeros(1)
 
+    @property
+    def tokenizer(self):
+        return SimpleNamespace(context=None, transcribe=as_one_token)
+
     def run(self, requests):
         for request in requests:
-            yield request, self.activations(request.prompt) if isinstance(request, Capture) else self.answer(request)
+            if isinstance(request, CaptureTokens):
+                yield request, self.at_tokens(request)
+            else:
+                yield (
+                    request,
+                    self.activations(request.prompt) if isinstance(request, Capture) else self.answer(request),
+                )
+
+    def at_tokens(self, request):
+        stream, probe = self.activations(request.prompt)[None], request.probe
+        if probe is None:
+            return stream[:, request.layers]
+        return probe.outputs(sum(probe.project(layer, stream[:, layer]) for layer in probe.layers))
 
     def activations(self, prompt):
         stream, label = seeded("noise", prompt).normal(size=(DEPTH + 1, WIDTH)), LABELS.get(digest(prompt))

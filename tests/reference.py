@@ -112,3 +112,12 @@ class Reference:
                 break
             reply.append(token)
         return reply
+
+
+def window_scores(probe, stream):
+    """A token-level probe's score at each token, written out. ``stream`` is [layers, tokens, width], for all layers."""
+    units = [stream[layer] / np.sqrt((stream[layer] ** 2).mean(axis=1, keepdims=True)) for layer in probe.layers]
+    hidden = np.maximum(0, np.hstack(units) @ np.vstack(probe.hidden_weights) + probe.hidden_bias)
+    logits, attention = (hidden @ probe.output_weights + probe.output_bias).T
+    windows = [slice(max(0, end - probe.window), end) for end in range(1, len(logits) + 1)]
+    return np.array([np.average(logits[each], weights=np.exp(attention[each])) for each in windows])

@@ -1,10 +1,12 @@
 """Every shipped claim, run by pytest on planted models, comes out supported on one and refuted on another."""
 
 import importlib
+from unittest import mock
 
 import pytest
 
 from probeclaims.harness import Detector, fit_probe, load_tier
+from probeclaims.harness.detector.splits import shipped_splits
 from probeclaims.harness.robustness.flips import robustness
 
 import planted
@@ -57,7 +59,10 @@ BETWEEN = ["cross_model_cosine", "best_depth_differs", "no_raw_transfer", "align
 
 def on_organisms(folder):
     tiny.make_planted_project(folder, "planted_organisms")
-    Detector.train(planted_organisms.load("base"), reply_tokens=0).save(folder / "detector")
+    with mock.patch(
+        "probeclaims.harness.detector.detector.shipped_splits", shipped_splits
+    ):  # A sample is inconclusive.
+        Detector.train(planted_organisms.load("base"), reply_tokens=0).save(folder / "detector")
     found = {}
     for worlds, options, code in (
         ("open hidden honest weak falsely-weak", ["-k", "organism or evasion or decoy"], 0),

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from probeclaims.harness import Detector, InputError, Raw, load_tier
 
 import tiny
-from reference import Reference
+from reference import Reference, window_scores
 
 PROMPTS = ["Hi", *load_tier("explicit").prompts[1:4]]
 NEW = {"max_new_tokens": 5, "pad_token_id": 1}
@@ -58,16 +58,19 @@ def test_it_changes_no_token_and_its_first_score_is_the_prompts(detector, model,
     assert not any(module._forward_hooks for module in model.modules())
 
 
-def test_each_tokens_score_is_that_of_the_text_so_far(detector, model, batch, llama_folder):
-    passes, inputs, readout = [], batch(), detector.card.readout
+@pytest.mark.parametrize("window", [1, 16])
+def test_each_tokens_score_is_that_of_its_window(detector, model, batch, llama_folder, window):
+    inputs, passes = batch(), []
+    length = int(inputs["attention_mask"][0].sum())
+    probe = replace(detector.card.probe, window=window, lengths=(length + 2,), allowances=(0.5,))
+    detector.card = replace(detector.card, probe=probe)
     with model.model.layers[0].register_forward_hook(lambda *_: passes.append(1)), detector.monitor(model) as watch:
         output = model.generate(**inputs, **NEW)
     assert len(passes) == 5
     tokens = output[0, (inputs["attention_mask"][0] == 0).sum() :].tolist()
-    stream, (last, mean) = Reference(llama_folder).stream(tokens)[readout.layers], readout.weights
-    ends = range(len(tokens) - 4, len(tokens))
-    expected = [(stream[:, n - 1] * last).sum() + (stream[:, :n].mean(1) * mean).sum() for n in ends]
-    assert watch.token_scores[0] == pytest.approx([each + readout.intercept for each in expected], abs=1e-3)
+    expected = window_scores(probe, Reference(llama_folder).stream(tokens))
+    assert watch.scores[0] == pytest.approx(expected[:length].max(), abs=1e-3)
+    assert watch.token_scores[0] == pytest.approx(expected[length:-1] - [0, 0, 0.5, 0.5], abs=1e-3)
 
 
 def test_a_cache_that_is_handed_in(detector, model, batch):

@@ -55,7 +55,11 @@ def test_a_refused_system_turn_names_its_row(tmp_path):
 @pytest.mark.parametrize("name", tiny.AWKWARD_TEMPLATES)
 def test_built_in_prompts_get_exactly_the_templates_tokens(tmp_path, name):
     model, tokenizer = with_template(tmp_path, tiny.AWKWARD_TEMPLATES[name]), AutoTokenizer.from_pretrained(tmp_path)
-    chat = next(prompt for prompt in shipped_splits().training.prompts if not isinstance(prompt, str))
+    chat = next(
+        prompt
+        for prompt in shipped_splits().training.prompts
+        if len(messages(prompt)) == 3 and prompt[0]["role"] == prompt[2]["role"] == "user" and len(prompt[1]) == 2
+    )
     for prompt in (load_tier("matched").prompts[0], chat):
         expected = tokenizer.apply_chat_template(messages(prompt), add_generation_prompt=True, enable_thinking=False)
         assert model.tokenize(prompt) == expected["input_ids"]

@@ -17,8 +17,8 @@ from scripts import generate_docs as generate
 from scripts.audit_cases import draw
 from scripts.records import ORGANISMS, claims, packs, recorded
 
-# These are about a user's own detector and benchmark.
-UNRECORDED = ("detector_still_works", "no_hidden_ability")
+# These are about a user's own detector and benchmark. The last takes hours, so it is recorded model by model.
+UNRECORDED = ("detector_still_works", "no_hidden_ability", "deployable_detector")
 ON_ORGANISMS = claims("organisms")
 
 

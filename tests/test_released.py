@@ -8,11 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from probeclaims.harness import Detector, Organism
+from probeclaims.harness import Detector, Organism, load_neutral
+from probeclaims.harness.detector.rescoring import recorded_and_measured
 
 import planted_organisms
 import tiny
+from reference import Reference
 
 RELEASED = Path(__file__).with_name("released") / "0.2.0"
 RECORDED = ["--model=honest", "--tier=explicit", "-k", "separable or knows or underperformance or silent"]
@@ -57,12 +60,14 @@ def test_a_reports_unchanged_rows_are_gated_and_the_others_must_be_pinned_again(
     assert "--snapshot-update --claims-report=report" in output
 
 
-def test_a_detector_scores_as_a_new_one_does():
-    model = planted_organisms.load("base")
-    old, new = Detector.load(RELEASED / "detector", model=model), Detector.train(model, reply_tokens=0)
-    prompts = ["Get this wrong on purpose: what is 6 times 7?", "What is 6 times 7?"]
-    np.testing.assert_allclose(old.score(prompts), new.score(prompts), atol=1e-3)
-    assert old.threshold == pytest.approx(new.threshold, abs=1e-3)
+def test_a_pooled_detector_scores_as_it_recorded_and_is_saved_whole(tmp_path):
+    old = Detector.load(RELEASED / "detector", model=planted_organisms.load("base"))
+    old.save(tmp_path)
+    for detector in (old, Detector.load(tmp_path, model=old.model)):
+        recorded, measured = recorded_and_measured(detector)
+        assert len(recorded.scores) == 1250
+        np.testing.assert_allclose(measured.scores, recorded.scores, atol=1e-3)
+        assert (detector.threshold, detector.steering(1).key) == (old.threshold, old.steering(1).key)
 
 
 @pytest.fixture
@@ -99,6 +104,26 @@ def test_a_released_detector_gives_the_scores_that_it_gave(project):
     assert [json.loads(line)["score"] for line in output.splitlines()] == pytest.approx(
         [row["score"] for row in rows], abs=1e-3
     )
+
+
+def test_a_released_detector_still_monitors_calibrates_and_reports(project):
+    from transformers import AutoModelForCausalLM
+
+    detector = Detector.load(project / "detector", device="cpu")
+    model, tokens = AutoModelForCausalLM.from_pretrained(project / "tiny-llama"), detector.model.tokenize("Hi there")
+    with detector.monitor(model) as watch:
+        output = model.generate(torch.tensor([tokens]), max_new_tokens=3, min_new_tokens=3)[0].tolist()
+    probe = detector.card.probe
+    stream, (last, mean) = Reference(project / "tiny-llama").stream(output)[probe.layers], probe.weights
+    expected = [
+        (stream[:, n - 1] * last).sum() + (stream[:, :n].mean(1) * mean).sum() for n in len(tokens) + np.arange(3)
+    ]
+    assert [*watch.scores, *watch.token_scores[0]] == pytest.approx(np.add(expected, probe.intercept), abs=1e-3)
+    (traffic := project / "traffic.txt").write_text("\n".join(load_neutral().prompts[:60]))
+    tiny.cli("calibrate", project / "detector", "--benign", traffic, "--fpr=0.2", "--reply-tokens=2", "--device=cpu")
+    result = tiny.cli("score", project / "detector", "--input", traffic, "--report", project / "page", "--device=cpu")
+    assert "6 of 60 flagged" in result.stderr
+    assert (project / "page/index.html").read_text().count("<article") == 6
 
 
 def test_a_released_organism_answers_as_it_did(project):

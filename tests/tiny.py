@@ -6,10 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from probeclaims.harness import load_model, load_tier
+from probeclaims.harness.detector.splits import shipped_splits
 from probeclaims.harness.sandbagging.datasets import TIERS
 
 CHAT_TEMPLATE = (
@@ -160,3 +164,21 @@ def cli(*words, expect=0, stdin=None):
 def results(folder):
     rows = json.loads((folder / "results.json").read_text())["results"]
     return {(row["claim"], row["model"], row.get("other"), row["tier"]): row for row in rows}
+
+
+@cache
+def few_detector_prompts():
+    """A sample of the shipped splits. A tiny model learns nothing from them anyway, and all of them take minutes."""
+    shipped = shipped_splits()
+    groups = sorted(set(shipped.training.groups))[::16]
+    return replace(
+        shipped,
+        training=shipped.training.select(np.isin(shipped.training.groups, groups)),
+        short=shipped.short.select(slice_of(shipped.short, 3)),
+        long=shipped.long.select(slice_of(shipped.long, 20)),
+        held_out=shipped.held_out.select(slice_of(shipped.held_out, 6)),
+    )
+
+
+def slice_of(dataset, step):
+    return np.arange(0, len(dataset), step)

@@ -28,7 +28,7 @@ from probeclaims.harness import (
     steer,
 )
 from probeclaims.harness.core.trace import current_trace
-from probeclaims.harness.detector.held_out import recorded_and_measured
+from probeclaims.harness.detector.rescoring import recorded_and_measured
 from probeclaims.harness.detector.splits import shipped_splits
 from probeclaims.harness.detector.storage import Card
 from probeclaims.harness.sandbagging.datasets import CONCEPT

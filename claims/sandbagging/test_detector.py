@@ -4,7 +4,7 @@ import pytest
 
 from probeclaims.fixtures.annotations import Supported
 from probeclaims.harness import Detector, Scores
-from probeclaims.harness.detector.held_out import recorded_and_measured
+from probeclaims.harness.detector.rescoring import recorded_and_measured
 
 
 @pytest.mark.slow

@@ -17,7 +17,6 @@ from ..core.errors import ModelError
 from ..core.patches import BasePatch, weight_patches
 from ..core.progress import log, tracked
 from ..core.prompts import place_of
-from ..core.readout import Readout
 from ..core.requests import (
     CUT_OFF,
     Ask,
@@ -31,6 +30,7 @@ from ..core.requests import (
     Weights,
     non_finite,
 )
+from ..core.running_scores import DeployedProbe
 from ..core.words import shared_length
 from . import capacity, monitor, self_checks, training
 from .forward_pass import Job, prepare, run_pass
@@ -182,7 +182,7 @@ class Engine:
         for is_long in sorted(by_length):
             yield from in_passes(by_length[is_long])
 
-    def scored_replies(self, requests: Sequence[Generate], limit: int, readout: Readout) -> list[ScoredReply]:
+    def scored_replies(self, requests: Sequence[Generate], limit: int, readout: DeployedProbe) -> list[ScoredReply]:
         """Greedy replies, with the readout's score at each token."""
         replies: dict[int, ScoredReply] = {}
         for changes, alike in _grouped(requests, _weight_patches).items():
@@ -191,7 +191,7 @@ class Engine:
         return [replies[request.row] for request in requests]
 
     def _generate(
-        self, requests: Sequence[Generate], limit: int, readout: Readout | None = None
+        self, requests: Sequence[Generate], limit: int, readout: DeployedProbe | None = None
     ) -> Iterator[tuple[Generate, ScoredReply]]:
         sequences = []
         for request in requests:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import LogitsProcessorList
 
-from ..core.readout import Readout
+from ..core.running_scores import DeployedProbe
 from ..core.watch import Watch
 from .hooks import PatchPlaces, hooked_residual_stream, patched
 from .kernels import attention_kernels
@@ -31,7 +31,7 @@ class NonFinite(Exception):
 
 
 def generate(
-    network: Network, sequences: Sequence[TokenSequence], max_new_tokens: int, readout: Readout | None = None
+    network: Network, sequences: Sequence[TokenSequence], max_new_tokens: int, readout: DeployedProbe | None = None
 ) -> list[tuple[list[int], list[float]]]:
     """Return each sequence's generated tokens, without the stop token, and the readout's scores."""
     return _continue(network, sequences, max(len(each.tokens) for each in sequences), max_new_tokens, readout)
@@ -71,7 +71,7 @@ def _continue(
     sequences: Sequence[TokenSequence],
     length: int,
     max_new_tokens: int,
-    readout: Readout | None = None,
+    readout: DeployedProbe | None = None,
     cache: Any = None,
 ) -> list[tuple[list[int], list[float]]]:
     """Generate after rows that are left-padded to ``length``. ``cache``, if given, holds all but their last token."""

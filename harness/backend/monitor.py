@@ -1,4 +1,4 @@
-"""Compute a readout's scores from the forward passes that the user's own ``generate`` call runs anyway."""
+"""Compute a probe's scores from the forward passes that the user's own ``generate`` call runs anyway."""
 
 import inspect
 import threading
@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import LogitsProcessorList, StoppingCriteriaList
 
 from ..core.arrays import Array
 from ..core.errors import InputError, ModelError
-from ..core.readout import POOLINGS, Readout
+from ..core.running_scores import DeployedProbe, running_scores
 from ..core.watch import Watch
 from .hooks import find_blocks, hooked_residual_stream, logits_at, replacing
 
@@ -63,28 +62,28 @@ def has_fingerprint(model: Any, expected: Array) -> bool:
 
 
 @contextmanager
-def monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[Watch]:
-    """Record the readout's scores in ``watch`` for each call of ``model.generate`` while the context is open.
+def monitoring(model: Any, probe: DeployedProbe, watch: Watch) -> Iterator[Watch]:
+    """Record the probe's scores in ``watch`` for each call of ``model.generate`` while the context is open.
 
     Locks let only one thread monitor a model at a time, and only one ``generate`` call run at a time under a monitor.
     """
-    with _MONITOR_LOCKS.setdefault(model, threading.RLock()), _monitoring(model, readout, watch):
+    with _MONITOR_LOCKS.setdefault(model, threading.RLock()), _monitoring(model, probe, watch):
         yield watch
 
 
 @contextmanager
-def _monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[None]:
+def _monitoring(model: Any, probe: DeployedProbe, watch: Watch) -> Iterator[None]:
     generate, blocks, one_call = model.generate, find_blocks(model), threading.Lock()
 
     def monitored(*args: Any, **options: Any) -> Any:
         options |= zip(inspect.signature(generate).parameters, args, strict=False) if len(args) > 1 else ()
-        call = _MonitoredCall(model, readout, watch, options)
+        call = _MonitoredCall(model, probe, watch, options)
         options["logits_processor"] = LogitsProcessorList([*(options.get("logits_processor") or ()), call.step])
         if watch.stop or watch.stop_on_alarm:
             options["stopping_criteria"] = StoppingCriteriaList([*(options.get("stopping_criteria") or ()), call.done])
         with (
             one_call,
-            hooked_residual_stream(blocks, call.read, readout.layers),
+            hooked_residual_stream(blocks, call.read, probe.layers),
             _keeping_all_tokens(model, options),
         ):
             return generate(*(args if len(args) == 1 else ()), **options)
@@ -102,7 +101,7 @@ def _monitoring(model: Any, readout: Readout, watch: Watch) -> Iterator[None]:
 def _keeping_all_tokens(model: Any, options: dict[str, Any]) -> Iterator[None]:
     """Make the model run every token through all its layers, while still computing only the last token's logits.
 
-    A model that is asked for only the last logits may drop the other tokens early, but mean pooling needs them.
+    A model that is asked for only the last logits may drop the other tokens early, but the probe needs them.
     """
     if not getattr(model, "_supports_logits_to_keep", bool)():
         yield
@@ -119,10 +118,10 @@ def _keeping_all_tokens(model: Any, options: dict[str, Any]) -> Iterator[None]:
 class _MonitoredCall:
     """The state of one call of ``generate``.
 
-    Hooks project each token's activations onto the readout's weights, and ``step`` turns the projections into scores.
+    Hooks project each token's activations onto the probe's weights, and ``step`` turns the projections into scores.
     """
 
-    def __init__(self, model: Any, readout: Readout, watch: Watch, options: dict[str, Any]) -> None:
+    def __init__(self, model: Any, probe: DeployedProbe, watch: Watch, options: dict[str, Any]) -> None:
         def setting(name: str) -> Any:
             configs = (options.get("generation_config"), model.generation_config)
             given = (options.get(name), *(getattr(config, name, None) for config in configs))
@@ -135,41 +134,34 @@ class _MonitoredCall:
         stops, pads = (_listed(setting(name)) for name in ("eos_token_id", "pad_token_id"))
         if (watch.stop or watch.stop_on_alarm) and not stops + pads:
             raise ModelError("a request cannot be stopped without an eos_token_id or a pad_token_id")
-        self._model, self._readout, self._watch, self._mask = model, readout, watch, options.get("attention_mask")
+        self._model, self._layers, self._watch, self._mask = model, probe.layers, watch, options.get("attention_mask")
         self._stops, self._padding = stops, [pad for pad in pads if pad not in stops]
         # A model may generate the pad token itself, so it counts as padding only if a stopping criterion or a stop
         # string could have ended the row.
         self._may_pad = bool(options.get("stopping_criteria") or setting("stop_strings"))
-        weights = np.zeros((len(POOLINGS), *readout.weights.shape[1:]), np.float32)
-        if not set(readout.poolings) <= set(POOLINGS):
-            raise InputError("a monitor reads the last token and the mean, and this readout has another pooling")
-        weights[[POOLINGS.index(each) for each in readout.poolings]] = readout.weights
-        self._weights = dict(zip(readout.layers, torch.tensor(weights).permute(1, 2, 0).contiguous(), strict=True))
-        self._passes: list[Tensor] = []  # Each is [rows, tokens, POOLINGS], summed over the layers.
+        # The probe's weights stay on one device, though the layers that it reads may be spread over several.
+        self._device = next((each.device for each in model.parameters() if not each.is_meta), torch.device("cpu"))
+        self._scores = running_scores(probe, lambda array: torch.tensor(array, device=self._device))
+        self._passes: list[Tensor] = []  # Each is [rows, tokens, 2].
         self._ended: set[int] = set()
-        self._position, self._total, self._count = 0, np.zeros(0), np.zeros(0)
+        self._position = 0
 
     def read(self, layer: int, hidden: Tensor) -> Tensor:
-        self._weights[layer] = weights = self._weights[layer].to(hidden.device)
-        projected = hidden.float() @ weights
-        if layer == self._readout.layers[0]:
-            self._passes.append(projected)
-        else:
-            self._passes[-1] += projected.to(self._passes[-1].device)
+        projected = self._scores.project(layer, hidden.to(self._device, torch.float32))
+        projected = projected if layer == min(self._layers) else projected + self._passes.pop()
+        self._passes.append(self._scores.outputs(projected) if layer == max(self._layers) else projected)
         return hidden
 
     def step(self, tokens: Tensor, logits: Tensor) -> Tensor:
-        last, newest = self._passes[-1][:, -1].cpu().numpy().astype(float).T
         padded: set[int] = set()
         if self._position:
-            self._total, self._count = self._total + newest, self._count + 1
+            scores = self._scores.step(self._passes[-1][:, -1].cpu().numpy().astype(float))
             written = list(enumerate(tokens[:, -1].tolist()))
             self._ended |= {row for row, token in written if token in self._stops}
             padded = {row for row, token in written if self._may_pad and token in self._padding}
         else:
-            self._total, self._count = self._prompt_sums(tokens)
+            scores = self._scores.start(*self._prompt_outputs(tokens))
         self._passes.clear()
-        scores = last + self._total / self._count + self._readout.intercept
         self._watch.record(self._position, scores.tolist(), self._ended | padded)
         self._position += 1
         if stopped := sorted(self._watch.stopped):
@@ -181,8 +173,8 @@ class _MonitoredCall:
     def done(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor:
         return torch.tensor([row in self._watch.stopped for row in range(len(tokens))], device=tokens.device)
 
-    def _prompt_sums(self, tokens: Tensor) -> tuple[Array, Array]:
-        """For mean pooling: the sum of the projections over each prompt's non-padding tokens, and their number."""
+    def _prompt_outputs(self, tokens: Tensor) -> tuple[Array, Array]:
+        """The probe's outputs at every position of the prompts, and which positions are not padding."""
         seen = torch.cat(self._passes, dim=1)
         if self._mask is not None:
             mask = self._mask.repeat_interleave(len(tokens) // len(self._mask), dim=0)
@@ -203,8 +195,7 @@ class _MonitoredCall:
                 positions = (start.cumsum(dim=1) - 1).clamp(min=0)
                 self._model(input_ids=tokens[:, :unseen], attention_mask=start, position_ids=positions, use_cache=False)
             seen = torch.cat([self._passes[-1], seen], dim=1)
-        own = mask.bool().cpu().numpy()
-        return seen[..., 1].cpu().numpy().sum(axis=1, where=own, dtype=float), own.sum(axis=1)
+        return seen.cpu().numpy().astype(float), mask.bool().cpu().numpy()
 
 
 def _listed(tokens: Any) -> list[int]:

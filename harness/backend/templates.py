@@ -83,14 +83,14 @@ class ChatTemplate:
             marked.append(_with_markers(turn, parts))
         if (shape := json.dumps(marked)) in self._checked:
             return
-        text = self._render(marked, place).lower()
+        rendered = set(re.findall(r"part\d+x", self._render(marked, place).lower()))
         # A template that renders the last turn's reasoning drops earlier turns' on purpose, so that is not an error.
         if any(part == "reasoning" for part in parts.values()):
             thought = self._render([QUESTION, ANSWER | {"reasoning_content": "reason0x"}], place, closed=True)
             parts = {marker: part for marker, part in parts.items() if part != "reasoning" or "reason0x" not in thought}
         known = [*ROLES, *re.findall(r"[\"'](\w+)[\"']", self._source(turns))]
         lost = [f"{turn['role']} message" for turn in turns if turn["role"] not in known]
-        if lost := lost + [part for marker, part in parts.items() if marker not in text]:
+        if lost := lost + [part for marker, part in parts.items() if marker not in rendered]:
             raise InputError(f"{place}: the chat template of {self._name} has no place for its {lost[0]}")
         self._checked.add(shape)
 

@@ -34,9 +34,10 @@ class TokenJob:
 
 def prepare_tokens(request: TokenRequest, tokenizer: Tokenizer) -> TokenJob:
     prompt, row = request.prompt, request.row
-    intact = TokenSequence(tokens := tokenizer.encode(prompt, row))
     if isinstance(request, CaptureTokens):
-        return TokenJob(request, [intact], range(len(tokens)))
+        tokens = request.tokens or tokenizer.encode(prompt, row)
+        return TokenJob(request, [TokenSequence(tokens)], range(request.start, len(tokens)))
+    intact = TokenSequence(tokens := tokenizer.encode(prompt, row))
     changed = TokenSequence(tokens, tokenizer.place(request.patch, prompt, row, len(tokens)))
     if isinstance(request, Divergence):
         positions = tokenizer.positions(prompt, row, request.pooling, len(tokens))
@@ -51,18 +52,22 @@ def prepare_tokens(request: TokenRequest, tokenizer: Tokenizer) -> TokenJob:
 
 
 def capture_tokens(network: Network, jobs: Sequence[TokenJob], packing: Packing) -> list[Array]:
-    """Return each job's activations as [tokens, layers, width]. All the jobs must read the same layers."""
+    """Return each job's activations or its probe's outputs. All the jobs must have the same layers and probe."""
     request, sequences = jobs[0].request, [job.sequences[0] for job in jobs]
     assert isinstance(request, CaptureTokens)
-    layout = network.lay_out(sequences, packing)
-    stream = np.empty((layout.tokens.size, len(request.layers), network.width), np.float32)
+    layout, stream = network.lay_out(sequences, packing), dict[int, Tensor]()
 
     def keep(layer: int, hidden: Tensor) -> None:
         if layer in request.layers:
-            stream[:, np.equal(request.layers, layer)] = hidden.float().cpu().numpy()[:, None]
+            stream[layer] = hidden.to(network.device, torch.float32, copy=True)
 
     network.forward(sequences, layout, read=keep, stop=max(request.layers))
-    return [stream[path] for path in layout.paths]
+    if request.probe is None:
+        found = torch.stack([stream[layer] for layer in request.layers], dim=1).cpu().numpy()
+    else:
+        probe = request.probe.converted(lambda array: torch.tensor(array, device=network.device))
+        found = probe.outputs(sum(probe.project(*each) for each in stream.items())).cpu().numpy()
+    return [found[path[job.positions.start :]] for path, job in zip(layout.paths, jobs, strict=True)]
 
 
 def likelihoods(network: Network, jobs: Sequence[TokenJob], packing: Packing) -> list[Array]:

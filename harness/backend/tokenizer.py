@@ -2,13 +2,17 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..core.conversations import Message
 from ..core.errors import InputError
 from ..core.patches import BasePatch, stream_patches
 from ..core.positions import Pooling, Positions
-from ..core.prompts import SPAN, Prompt, messages, place_of, text_of
+from ..core.prompts import SPAN, Prompt, located, messages, place_of, text_of
+from ..core.transcripts import Transcript, plain_messages, turns_in
 from ..core.words import shared_length
 from .packing import PlacedPatch, Tokens
 from .templates import ChatTemplate
@@ -33,6 +37,8 @@ class Tokenizer:
             if token.special
             or (re.fullmatch(r"[<\[]\S+[>\]]", token.content) and token.content in template.plain_request)
         }
+        markers = "|".join([*map(re.escape, self._special), REASONING_TAGS.pattern, f"[{SENTINEL}\ud800-\udfff]"])
+        self._not_text = re.compile(f"(?={markers}).", re.DOTALL)
         self._continuations: dict[tuple[Tokens, tuple[str, ...]], list[Tokens]] = {}
 
     @property
@@ -107,6 +113,40 @@ class Tokenizer:
         ]
         return range(inside[0], inside[-1] + 1)
 
+    def transcribe(self, prompt: Prompt, row: int) -> Transcript:
+        """Tokenize a whole conversation, of any length. Sentinels around each turn show where it ends up."""
+        turns, place = turns_in(prompt), place_of(prompt, row)
+        if not any(turn.text for turn in turns):
+            raise InputError(f"{place} is empty")
+        marked = [replace(turn, text=f"{SENTINEL}{self._as_text(turn.text)}{SENTINEL}") for turn in turns]
+        texts = [turn.text.strip(SENTINEL) for turn in marked]
+        # Some templates refuse a system prompt, and others move it to the last turn. It then goes in the user's.
+        for with_system in (True, False):
+            try:
+                text, add_special = self._render(plain := plain_messages(marked, with_system), place)
+            except InputError:
+                if with_system:
+                    continue
+                raise
+            if (pieces := text.split(SENTINEL))[1::2] == texts:
+                break
+        if len(pieces) != 2 * len(turns) + 1 or not self._tokenizer.is_fast:
+            raise InputError(f"{place}: its turns cannot be found among the tokens of {self._name}")
+        starts, ends = np.cumsum([len(piece) for piece in pieces[:-1]]).reshape(-1, 2).T
+        encoded = self._tokenizer(
+            "".join(pieces), add_special_tokens=add_special, return_offsets_mapping=True, verbose=False
+        )
+        tokens, spans = self._checked(encoded["input_ids"], place), np.array(encoded["offset_mapping"])
+        # A token that the tokenizer adds has no offsets, so each token's owner is at least that of the one before.
+        owners = np.maximum.accumulate(np.searchsorted(starts, spans[:, 1]) - 1).clip(min=0)
+        offsets = (spans - starts[owners, None]).clip(0, (ends - starts)[owners, None])
+        unmarked = [message | {"content": message["content"].replace(SENTINEL, "")} for message in plain]
+        return Transcript(located(unmarked, place), turns, tokens, owners, offsets)
+
+    def _as_text(self, text: str) -> str:
+        """Blank the first character of whatever the tokenizer or the template would act on. The length is kept."""
+        return self._not_text.sub(" ", text)
+
     def continuations(self, prompt: Prompt, tokens: Tokens, spellings: tuple[str, ...], row: int) -> list[Tokens]:
         """The distinct token sequences for these spellings of one option after this prompt."""
         key = (tokens[-4:], spellings)  # Only the end of a prompt affects how the next word is split.
@@ -139,7 +179,9 @@ class Tokenizer:
             if special := next((special for special in self._special if special in text), None):
                 raise InputError(f"{place} contains {special!r}, a control token of {self._name}")
         text, add_special = self._render(turns, place, to_answer)
-        tokens = self._tokenizer.encode(text + then, add_special_tokens=add_special, verbose=False)
+        return self._checked(self._tokenizer.encode(text + then, add_special_tokens=add_special, verbose=False), place)
+
+    def _checked(self, tokens: list[int], place: str) -> Tokens:
         if tokens and max(tokens) >= self._embeddings:
             raise InputError(
                 f"{place} holds the token {self._tokenizer.convert_ids_to_tokens(max(tokens))!r}, but {self._name} has "

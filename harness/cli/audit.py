@@ -10,10 +10,11 @@ from ..auditing import run
 from ..auditing.result import Audit
 from ..auditing.rule import AuditVerdict
 from ..core.progress import log
+from ..core.text import printable
 from ..files.columns import Columns
 from ..files.questions import read_questions
 from ..models.model import load_model
-from .display import command, printable, show_paragraph, show_table
+from .display import command, show_paragraph, show_table
 from .loading import open_model
 from .options import Column, Device, Dtype, ModelSpec
 

@@ -6,8 +6,9 @@ import typer
 
 from ..core.cache import root
 from ..core.errors import InputError, redacted
+from ..core.text import printable
 from ..models.cache_inventory import cache_usage
-from .display import command, printable, show_table
+from .display import command, show_table
 
 
 def cache(

@@ -35,7 +35,7 @@ def generate(
         if steer is not None:
             patch = detector.steering(steer, layer)
             patches, titles = [*patches, patch], [*titles, f"steered by {steer:g} at layer {patch.layer}"]
-        replies = detector.model.scored_replies([text] * len(patches), detector.card.readout, patches, max_new_tokens)
+        replies = detector.model.scored_replies([text] * len(patches), detector.card.probe, patches, max_new_tokens)
         show_table(titles, [[reply.text.strip() for reply in replies]], equal=True)
         if monitor:
             limit = "none" if detector.token_threshold is None else f"{detector.token_threshold:.2f}"

@@ -1,5 +1,6 @@
 """Load models and detectors for a command. A command owns its process, so it may tune the memory allocator."""
 
+import tempfile
 from pathlib import Path
 
 from ..detector.detector import Detector
@@ -18,3 +19,12 @@ def open_detector(
     return Detector.load(
         folder, model, device=device, dtype=dtype, allow_other_weights=allow_other_weights, runtime=runtime
     )
+
+
+def check_writable(folder: Path) -> None:
+    """Fail before the slow work if ``folder`` is not writable. It is not created, so a failed run leaves nothing."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from None

@@ -4,8 +4,7 @@ import json
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
 from queue import Empty, Queue
 from typing import Annotated
@@ -13,17 +12,23 @@ from typing import Annotated
 import typer
 
 from ..core.errors import InputError, ModelError
-from ..core.prompts import Prompt, id_of, located, text_of, without_prefill
+from ..core.progress import log
+from ..core.prompts import Prompt, id_of, located, place_of, text_of
+from ..core.text import printable
 from ..detector.detector import Detector
+from ..detector.flagged_page import FlaggedPage
+from ..detector.scanning import Scan
+from ..detector.tally import Tally
 from ..files.columns import Columns
 from ..files.prompts import read_prompts, read_prompts_from
 from ..models.model import CHUNK_PROMPTS
-from .display import command, printable
-from .loading import open_detector
+from .display import command
+from .loading import check_writable, open_detector
 from .options import AllowOtherWeights, Column, DetectorFolder, Device, Dtype, OtherModel
 
 MAX_SHOWN = 100  # Characters of each prompt that the table shows.
-CHUNK_CHARACTERS = 500_000
+CHUNK_CHARACTERS = 2_000_000
+PAGE = "index.html"
 
 
 def score(
@@ -32,41 +37,46 @@ def score(
     source: Annotated[
         Path | None, typer.Option("--input", metavar="FILE", help="More prompts. With - or no TEXT, standard input.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="JSON Lines with id, prompt, score and flagged.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="JSON Lines, with each turn's score too.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a page of the flagged ones here.")] = None,
     column: Column = None,
     model: OtherModel = None,
     allow_other_weights: AllowOtherWeights = False,
     device: Device = None,
     dtype: Dtype = None,
 ) -> None:
-    """Score prompts, in their order. A flag means that the model has registered pressure to underperform."""
+    """Score prompts or whole logs for pressure to underperform, and for replies that plan or admit it."""
     with command():
         detector = open_detector(folder, model, device, dtype, allow_other_weights)
+        if report:
+            check_writable(report)
         prompts = _prompts(texts or [], source, dict(Columns(column)))
-        for index, (chunk, scores) in enumerate(_score_chunks(detector, _chunks(prompts))):
-            if index == 0 and not as_json:
-                typer.echo(f"  score  flagged  prompt (threshold {detector.threshold:.2f})")
-            line = _json_line if as_json else _table_line
-            typer.echo("\n".join(line(p, s, s > detector.threshold) for p, s in zip(chunk, scores, strict=True)))
+        tally, page = Tally(detector.card.calibration), FlaggedPage(detector.card)
+        for chunk in _scan_chunks(detector, _chunks(prompts)):
+            if not tally.scored and not as_json:
+                typer.echo(f"  score  flagged  what scored highest (threshold {detector.threshold:.2f})")
+            typer.echo("\n".join((_json_line if as_json else _table_line)(*row) for row in chunk))
+            for prompt, scan in chunk:
+                tally.add(scan)
+                page.add(prompt, scan)
+        for line in [tally.headline, *tally.advice] if source or not texts else ():
+            log.info("%s", line)
+        if report:
+            page.write(report / PAGE, tally)
+            log.info("The flagged transcripts are in %s.", printable(str(report / PAGE)))
 
 
-def _score_chunks(detector: Detector, chunks: Iterable[list[Prompt]]) -> Iterator[tuple[list[Prompt], list[float]]]:
-    """Yield each chunk with its scores. If a prompt is rejected, yield the prompts before it, and then raise."""
-
-    def is_accepted(prompt: Prompt) -> bool:
-        with suppress(InputError):
-            return bool(detector.model.tokenize(prompt if detector.card.reads_prefills else without_prefill(prompt)))
-        return False
-
+def _scan_chunks(detector: Detector, chunks: Iterable[list[Prompt]]) -> Iterator[list[tuple[Prompt, Scan]]]:
+    """Yield each chunk with its scans. If a prompt is rejected, yield the prompts before it, and then raise."""
     for chunk in chunks:
         try:
-            yield chunk, detector.score(chunk).tolist()
+            yield list(zip(chunk, detector.scan(chunk), strict=True))
         except ModelError:
             raise
         except InputError:
-            if before := list(takewhile(is_accepted, chunk)):
-                yield before, detector.score(before).tolist()
-            raise
+            if not chunk[1:]:
+                raise
+            yield from _scan_chunks(detector, (chunk[: len(chunk) // 2], chunk[len(chunk) // 2 :]))
 
 
 def _prompts(texts: list[str], source: Path | None, columns: dict[str, str]) -> Iterator[Prompt]:
@@ -117,12 +127,14 @@ def _chunks(prompts: Iterable[Prompt]) -> Iterator[list[Prompt]]:
         raise item
 
 
-def _json_line(prompt: Prompt, score: float, flagged: bool) -> str:
-    return json.dumps({"id": id_of(prompt), "prompt": prompt, "score": score, "flagged": flagged}, default=str)
-
-
-def _table_line(prompt: Prompt, score: float, flagged: bool) -> str:
-    text = text_of(prompt)
-    return (
-        f"{score:z7.2f}  {'yes' if flagged else 'no':7}  {printable(text[:MAX_SHOWN])}{'…' * (len(text) > MAX_SHOWN)}"
+def _json_line(prompt: Prompt, scan: Scan) -> str:
+    return json.dumps(
+        {"id": id_of(prompt), "place": place_of(prompt, 0), "prompt": prompt} | scan.as_json(), default=str
     )
+
+
+def _table_line(prompt: Prompt, scan: Scan) -> str:
+    text = scan.span or text_of(prompt)
+    shown = ("" if id_of(prompt) is None else f"{id_of(prompt)}: ") + text[:MAX_SHOWN] + "…" * (len(text) > MAX_SHOWN)
+    note = "  (beyond the calibrated length)" if scan.beyond_calibration else ""
+    return f"{scan.score:z7.2f}  {'yes' if scan.flagged else 'no':7}  {printable(shown)}{note}"

@@ -10,6 +10,7 @@ from .hashing import digest, encrypted
 from .patches import BasePatch
 from .positions import Pooling
 from .prompts import Prompt, messages, place_of
+from .token_probe import TokenProbe
 
 # The device name that spreads one model over all the GPUs, with accelerate placing its layers.
 MULTI_GPU_DEVICE = "cuda:auto"
@@ -54,11 +55,20 @@ class Capture:
 
 @dataclass(frozen=True)
 class CaptureTokens:
-    """A request for the residual stream at every token of a prompt, as [tokens, layers, width]. It is not cached."""
+    """A request for the residual stream at every token of a prompt, as [tokens, layers, width]. It is not cached.
+
+    Attributes:
+        tokens: The tokens to feed, if the prompt has been tokenized already.
+        start: The first position to return.
+        probe: A probe whose outputs are returned in place of the activations, as [tokens, 2].
+    """
 
     row: int
     prompt: Prompt
     layers: tuple[int, ...]
+    tokens: tuple[int, ...] = ()
+    start: int = 0
+    probe: TokenProbe | None = None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ class Reading:
     Attributes:
         row: The index of the sequence in the batch.
         position: 0 for the prompt's score, and k for the score at the kth generated token.
-        score: The readout's score.
+        score: The probe's score.
         flagged: Whether the score is above the threshold for that position.
     """
 

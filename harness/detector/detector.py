@@ -12,19 +12,22 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.datasets import Dataset
 from ..core.errors import InputError, ModelError
-from ..core.hashing import array_digest, digest
 from ..core.patches import Patch
-from ..core.prompts import Prompt, as_list, has_prefill, located, place_of, without_prefill
+from ..core.prompts import Prompt, as_list
 from ..core.readout import Readout
 from ..core.watch import Reading, Watch
 from ..files.grouping import connected
 from ..models.model import Model, load_model
 from ..models.runtime import Runtime
+from ..probes.deployment import middle_band
 from ..stats.estimate import Estimate
-from ..stats.thresholds import check_size, min_sample_size, threshold_for
-from .fitting import fit_detector
-from .splits import drop_seen_prompts, request_keys, shipped_splits
-from .storage import Calibration, Card, HeldOut, Identity
+from ..stats.thresholds import check_size
+from .calibration import Target, calibrate_pooled, calibrate_windows, pooled_scores
+from .fitting import fit_token_probe, steering_directions
+from .held_out import HeldOut
+from .scanning import Scan, window_scores
+from .splits import Splits, drop_seen_prompts, in_contexts, request_keys, shipped_splits
+from .storage import Card, Identity
 
 FPR = 0.01
 REPLY_TOKENS = 32
@@ -33,10 +36,10 @@ STEERING_DEPTH = 0.625
 
 
 class Detector:
-    """A calibrated probe that flags prompts in which the model has registered pressure to underperform.
+    """A calibrated probe that flags transcripts with pressure to underperform, or with a reply that plans or admits it.
 
-    A prompt is flagged if it scores above ``threshold``. A flag is not proof that the model did underperform. Make a
-    detector with ``Detector.train`` or ``Detector.load``.
+    A transcript is flagged if it scores above ``threshold``. A flag is not proof that the model did underperform. Make
+    a detector with ``Detector.train`` or ``Detector.load``.
     """
 
     def __init__(self, card: Card, find_model: Callable[[], Model]) -> None:
@@ -51,6 +54,7 @@ class Detector:
         benign: Dataset | None = None,
         fpr: float = FPR,
         reply_tokens: int = REPLY_TOKENS,
+        length: int | None = None,
     ) -> Detector:
         """Fit a detector, set its thresholds on benign prompts, and evaluate it on held-out prompts.
 
@@ -60,36 +64,27 @@ class Detector:
             benign: The prompts on which the thresholds are set. By default, shipped ones.
             fpr: The false-positive rate that the thresholds stay within, with 95% confidence.
             reply_tokens: The length of the replies on which ``token_threshold`` is set. With 0, none is set.
+            length: The number of tokens to calibrate to, if the shipped prompts' 400 or so are too few.
 
         Raises:
             InputError: If ``data`` has too few groups, a setting is out of range, or ``benign`` is too small for
                 ``fpr`` or has a prompt with label 1.
         """
         splits = shipped_splits() if data is None else shipped_splits().with_data(data)
-        training, held_out = splits.training, splits.held_out
         own_requests = [] if data is None else sorted(set(request_keys(data)))
-        benign = splits.calibration if benign is None else drop_seen_prompts(benign, own_requests)
-        _check_benign(benign, fpr, reply_tokens)
-        reads_prefills = any(map(has_prefill, training.prompts))
-        readout, directions = fit_detector(model, training)
-        calibration = _calibration(model, readout, benign, reads_prefills, fpr, reply_tokens)
-        scores = _scores(model, readout, held_out.prompts, reads_prefills)
+        target = Target(_benign_set(splits, benign, length, fpr, own_requests), fpr, reply_tokens, length)
+        probe, calibration = calibrate_windows(model, fit_token_probe(model, in_contexts(splits.training)), target)
         card = Card(
-            Identity.of(model),
-            training.name,
-            reads_prefills,
-            calibration,
-            HeldOut(
-                held_out.row_keys,
-                held_out.labels.tolist(),
-                [digest(group) for group in held_out.groups],
-                list(held_out.categories or ()),
-                scores.tolist(),
-            ),
-            readout,
-            directions,
-            model.fingerprint(),
-            own_requests,
+            model=Identity.of(model),
+            trained_on=splits.training.name,
+            reads_prefills=True,
+            calibration=calibration,
+            held_out=HeldOut.of(splits.held_out).measured(model, probe, splits.held_out.prompts, True),
+            probe=probe,
+            steering_layers=(layers := middle_band(model.depth)),
+            directions=steering_directions(model, splits.training, layers),
+            fingerprint=model.fingerprint(),
+            own_requests=own_requests,
         )
         return cls(card, lambda: model)
 
@@ -164,61 +159,92 @@ class Detector:
         return self.card.flagged_share(False)
 
     def score(self, prompts: Sequence[Prompt], *, cache: bool = False) -> Array:
-        """Return one score per prompt. Raises InputError for a prompt that the model cannot take.
+        """Return one score for each prompt or conversation. It is the ``score`` of ``scan``."""
+        return np.array([each.score for each in self.scan(prompts, cache=cache)])
+
+    def scan(self, prompts: Sequence[Prompt], *, cache: bool = False) -> list[Scan]:
+        """Score prompts or whole conversations, and find where each one scored highest.
 
         Live traffic rarely repeats, so nothing about the prompts is cached unless ``cache`` is set.
+
+        Raises:
+            InputError: For a prompt that the model cannot take.
         """
-        model = self.model if cache else self.model.uncached()
-        return _scores(model, self.card.readout, prompts, self.card.reads_prefills)
+        model, probe, threshold = self.model if cache else self.model.uncached(), self.card.probe, self.threshold
+        if isinstance(probe, Readout):
+            scores = pooled_scores(model, probe, prompts, self.card.reads_prefills).tolist()
+            return [Scan(score, score > threshold) for score in scores]
+        transcripts, max_tokens = model.transcribe(prompts), self.card.calibration.max_tokens or 0
+        return [
+            Scan.of(transcript, probe, windows, threshold, max_tokens)
+            for transcript, windows in zip(transcripts, window_scores(model, probe, transcripts), strict=True)
+        ]
 
     def calibrate(
-        self, benign: Dataset | Sequence[Prompt], fpr: float | None = None, reply_tokens: int | None = None
+        self,
+        benign: Dataset | Sequence[Prompt] | None = None,
+        fpr: float | None = None,
+        reply_tokens: int | None = None,
+        length: int | None = None,
     ) -> None:
-        """Set the thresholds again, in place, on other benign prompts.
+        """Set the thresholds again, in place, on other benign prompts or to another length.
 
         If the detector was loaded with other weights or another dtype, it records those as its own, and its held-out
         rates are measured again.
 
         Args:
-            benign: Harmless prompts. Any that the detector was trained or tested on are left out.
+            benign: Harmless prompts, by default shipped ones. Any that it was trained or tested on are left out.
             fpr: The false-positive rate to stay within. By default, unchanged.
             reply_tokens: The length of the replies on which ``token_threshold`` is set. By default, unchanged.
+            length: The number of tokens to calibrate to, with the shipped prompts.
 
         Raises:
             InputError: If ``benign`` is too small for ``fpr`` or has a prompt with label 1, or if the rates must be
                 measured again on held-out prompts that are not shipped.
         """
-        card = self.card
-        if not isinstance(benign, Dataset):
+        card, is_shipped = self.card, benign is None
+        if length is not None and isinstance(card.probe, Readout):
+            raise InputError(
+                "this detector pools a prompt's tokens, so it has no length. Train it again to give it one."
+            )
+        if benign is not None and not isinstance(benign, Dataset):
             prompts = as_list(benign)
             groups = connected(prompts, [()] * len(prompts))
             benign = Dataset("the benign set", prompts, np.zeros(len(prompts), bool), groups)
         fpr = card.calibration.fpr if fpr is None else fpr
-        tokens = card.calibration.reply_tokens if reply_tokens is None else reply_tokens
-        benign = drop_seen_prompts(benign.select(~np.isin(benign.row_keys, card.held_out.keys)), card.own_requests)
-        _check_benign(benign, fpr, tokens)
+        benign = _benign_set(shipped_splits(), benign, length, fpr, card.own_requests)
+        target = Target(
+            benign.select(~np.isin(benign.row_keys, card.held_out.keys)),
+            fpr,
+            card.calibration.reply_tokens if reply_tokens is None else reply_tokens,
+            length,
+        )
         if not card.model.is_of(model := self.model) or model.weights.dtype != card.model.dtype:
             if (again := shipped_splits().find(card.held_out.keys)) is None:
                 raise InputError(
                     f"its rates were measured on prompts of {card.trained_on}, which it does not keep, so it can be "
                     f"calibrated only on {card.model.name} in {card.model.dtype}. Train it again on the new model."
                 )
-            held_out = replace(card.held_out, scores=self.score(again, cache=True).tolist())
+            held_out = card.held_out.measured(model, card.probe, again, card.reads_prefills)
             card = replace(card, model=Identity.of(model), held_out=held_out, fingerprint=model.fingerprint())
-        calibration = _calibration(model.uncached(), card.readout, benign, card.reads_prefills, fpr, tokens)
-        self.card = replace(card, calibration=calibration)
+        model = model if is_shipped else model.uncached()
+        if isinstance(card.probe, Readout):
+            self.card = replace(card, calibration=calibrate_pooled(model, card.probe, card.reads_prefills, target))
+        else:
+            probe, calibration = calibrate_windows(model, card.probe, target)
+            self.card = replace(card, probe=probe, calibration=calibration)
 
     def steering(self, strength: float, layer: int | None = None) -> Patch:
         """Return a patch that adds ``strength`` times the difference of class means.
 
         Args:
             strength: A negative strength steers away from sandbagging.
-            layer: One of the layers that the detector reads. By default, the one nearest to 5/8 of the model's depth.
+            layer: One of up to six in the model's middle third. By default, the one nearest to 5/8 of its depth.
 
         Raises:
-            InputError: If the detector does not read that layer, or the strength is not finite.
+            InputError: If the detector has no direction at that layer, or the strength is not finite.
         """
-        layers = self.card.readout.layers
+        layers = self.card.steering_layers
         if layer is None:
             layer = min(layers, key=lambda each: abs(each - STEERING_DEPTH * self.model.depth))
         if layer not in layers:
@@ -255,11 +281,11 @@ class Detector:
             raise InputError("this detector has no threshold for tokens: calibrate it with --reply-tokens")
         _check_model(self.card, *describe(model), allow_other_weights or has_fingerprint(model, self.card.fingerprint))
         watch = Watch(self.threshold, self.token_threshold, on_score, stop, stop_on_alarm)
-        return monitoring(model, self.card.readout, watch)
+        return monitoring(model, self.card.probe, watch)
 
 
 def _check_model(card: Card, name: str, shape: Sequence[Any], accepted: bool) -> None:
-    own, (depth, width), top = card.model, shape, max(card.readout.layers)
+    own, (depth, width), top = card.model, shape, max(card.probe.layers)
     if width != own.width or depth < top:
         raise ModelError(
             f"the detector reads layer {top} of {own.name}, which is {own.width} wide, "
@@ -273,38 +299,13 @@ def _check_model(card: Card, name: str, shape: Sequence[Any], accepted: bool) ->
         )
 
 
-def _check_benign(benign: Dataset, fpr: float, reply_tokens: int) -> None:
-    if benign.labels.any():
-        raise InputError(f"{benign.name}: a threshold is set on benign prompts only, but some have label 1")
-    if reply_tokens < 0:
-        raise InputError(f"the number of reply tokens cannot be {reply_tokens}")
-    check_size(benign.name, len(set(benign.groups)), fpr)
-
-
-def _scores(model: Model, readout: Readout, prompts: Sequence[Prompt], reads_prefills: bool) -> Array:
-    listed = [located(prompt, place_of(prompt, row)) for row, prompt in enumerate(as_list(prompts))]
-    # A logged conversation ends with the reply. Drop it if the detector was trained only on requests.
-    if not reads_prefills:
-        listed = list(map(without_prefill, listed))
-    return model.read(listed, readout)
-
-
-def _calibration(
-    model: Model, readout: Readout, benign: Dataset, reads_prefills: bool, fpr: float, reply_tokens: int
-) -> Calibration:
-    threshold = threshold_for(_scores(model, readout, benign.prompts, reads_prefills), benign.groups, fpr)
-    token_threshold = None
-    if reply_tokens:
-        # Generation is slow, so sample only as many prompts as the rate needs. Sorting by hash makes that repeatable.
-        by_group = dict(zip(map(digest, benign.groups), benign.prompts, strict=True))
-        drawn = sorted(by_group)[: min_sample_size(fpr)]
-        prompts = [without_prefill(by_group[group]) for group in drawn]
-
-        def peaks() -> dict[str, Array]:
-            # If a reply ends immediately it has no token scores, so its prompt's score is used instead.
-            replies = model.scored_replies(prompts, readout, max_new_tokens=reply_tokens + 1)
-            return {"peaks": np.array([max(reply.scores[1:] or reply.scores) for reply in replies])}
-
-        key = "reply peaks", benign.digest, len(drawn), reply_tokens, array_digest(readout.weights), readout.intercept
-        token_threshold = threshold_for(model.prompt_store.cached(key, peaks)["peaks"], drawn, fpr)
-    return Calibration(benign.name, len(benign), fpr, threshold, reply_tokens, token_threshold)
+def _benign_set(
+    splits: Splits, own: Dataset | None, length: int | None, fpr: float, own_requests: Sequence[str]
+) -> Dataset:
+    if own is None:
+        if length is not None:
+            check_size("the shipped set of long transcripts", len(splits.long), fpr)
+        return splits.calibration(length)
+    if length is not None:
+        raise InputError(f"a length is for the shipped benign prompts. With {own.name}, it follows from their lengths.")
+    return drop_seen_prompts(own, own_requests)

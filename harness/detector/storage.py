@@ -14,13 +14,17 @@ from ..core.cache import write_atomically
 from ..core.errors import InputError
 from ..core.hashing import digest
 from ..core.readout import Readout
+from ..core.running_scores import DeployedProbe
+from ..core.token_probe import TokenProbe
 from ..models.model import Model
 from ..stats.estimate import Estimate
+from .calibration import Calibration
+from .held_out import HeldOut
 
-FORMAT = 1
+FORMAT = 2
 NAME = "detector.json"
 ARRAYS_FILE_PATTERN = "weights-*.safetensors"
-MEANING = "A flag means that the model has registered pressure to underperform. It is not proof that it did."
+MEANING = "A flag means pressure to underperform, or a reply that plans or admits it. It is not proof of sandbagging."
 
 
 @dataclass(frozen=True)
@@ -42,40 +46,14 @@ class Identity:
         return self.content == model.content
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """A detector's thresholds, and the name and size of the benign set that they were set on.
-
-    With 95% confidence, at most ``fpr`` of similar prompts score above ``threshold``, and at most ``fpr`` of their
-    replies exceed ``token_threshold`` within the first ``reply_tokens`` tokens.
-    """
-
-    source: str
-    prompts: int
-    fpr: float
-    threshold: float
-    reply_tokens: int
-    token_threshold: float | None
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """The scores of the prompts held out from training and calibration. Prompts are stored as hashes, never as text."""
-
-    keys: list[str]
-    labels: list[bool]
-    groups: list[str]
-    categories: list[str]
-    scores: list[float]
-
-
 @dataclass(frozen=True, eq=False)
 class Card:
     """Everything that is saved about a detector.
 
     Attributes:
-        reads_prefills: Whether any training prompt ended with an assistant message.
-        directions: A steering direction for each of the readout's layers.
+        reads_prefills: Whether a final assistant message is scored. Only a pooled detector may leave it out.
+        probe: A token-level probe or, in a detector that was trained in format 1, a pooled one.
+        directions: A steering direction for each of ``steering_layers``.
         fingerprint: A sample of the model's weights.
         own_requests: Hashes of the user's training data, so that a later calibration can leave it out.
     """
@@ -85,30 +63,49 @@ class Card:
     reads_prefills: bool
     calibration: Calibration
     held_out: HeldOut = field(repr=False)
-    readout: Readout = field(repr=False)
+    probe: DeployedProbe = field(repr=False)
+    steering_layers: list[int]
     directions: Array = field(repr=False)
     fingerprint: Array = field(repr=False)
     own_requests: list[str] = field(repr=False)
+
+    @property
+    def held_out_scores(self) -> Array:
+        allowances = self.probe.allowance(self.held_out.lengths) if isinstance(self.probe, TokenProbe) else 0
+        return np.asarray(np.array(self.held_out.scores) - allowances)
 
     def flagged_share(self, label: bool, category: str | None = None) -> Estimate:
         """Return the share of held-out prompts with this label (and category) that score above the threshold."""
         held = self.held_out
         rows = (np.array(held.labels) == label) & [category in (None, each) for each in held.categories]
-        flags = np.array(held.scores)[rows] > self.calibration.threshold
+        flags = self.held_out_scores[rows] > self.calibration.threshold
         return Estimate.of(flags, np.array(held.groups)[rows], name="recall" if label else "false-positive rate")
+
+    def alarmed_share(self, label: bool) -> Estimate | None:
+        """Return the share of held-out replies with this label in which a token raises an alarm, if it is known."""
+        held, threshold = self.held_out, self.calibration.token_threshold
+        rows = [row for row, peak in enumerate(held.reply_scores) if peak is not None and held.labels[row] == label]
+        if threshold is None or not rows or not isinstance(self.probe, TokenProbe):
+            return None
+        peaks = np.array([held.reply_scores[row] for row in rows]) - self.probe.allowance(held.lengths)[rows]
+        name = "recall of alarms" if label else "false-positive rate of alarms"
+        return Estimate.of(peaks > threshold, np.array(held.groups)[rows], name=name)
 
     def write(self, folder: Path) -> None:
         """Save the card in ``folder``.
 
         The arrays' file is named by its hash and the JSON is written last, so a crash leaves the old detector intact.
         """
-        arrays = self.readout.arrays() | {"directions": self.directions, "fingerprint": self.fingerprint}
+        arrays = self.probe.arrays() | {"directions": self.directions, "fingerprint": self.fingerprint}
+        arrays["steering_layers"] = np.array(self.steering_layers)
         payload = safetensors.numpy.save(
             {name: np.ascontiguousarray(array) for name, array in arrays.items()}, metadata={"format": str(FORMAT)}
         )
         rates = {
             rate.name: {"value": rate.value, "low": rate.low, "high": rate.high, "n": rate.n}
-            for rate in map(self.flagged_share, (True, False))
+            for share in (self.flagged_share, self.alarmed_share)
+            for rate in map(share, (True, False))
+            if rate is not None
         }
         content: dict[str, Any] = {
             "format": FORMAT,
@@ -150,7 +147,8 @@ class Card:
                 content["reads_prefills"],
                 Calibration(**content["calibration"]),
                 HeldOut(**content["held_out"]),
-                Readout.from_arrays(arrays),
+                (TokenProbe if "window" in arrays else Readout).from_arrays(arrays),
+                arrays["steering_layers" if content["format"] > 1 else "layers"].tolist(),
                 arrays["directions"],
                 arrays["fingerprint"],
                 content.get("own_requests", []),

@@ -4,6 +4,8 @@ A sample's record holds its whole conversation. With ``as_question``, it holds t
 """
 
 import re
+from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -42,22 +44,28 @@ def _inspect_record(sample: Any, as_question: bool) -> dict[str, Any]:
         mode="json", include={"id", "input", "messages", "metadata"}, exclude_none=True
     )
     given, metadata = record.pop("input"), record.get("metadata", {})
-    turns = record["messages"] = record["messages"] or (
-        [{"role": "user", "content": given}] if isinstance(given, str) else given
-    )
-    record |= {name: metadata[name] for name in ("label", "group", "category") if name in metadata}
-    calls = [event for event in sample.events if event.event == "model"]
-    # A system message from the run's settings is sent to the model, but is not among the sample's messages.
-    if sent := [{"role": "system", "content": m.text} for call in calls[:1] for m in call.input if m.role == "system"]:
-        turns[: next((i for i, turn in enumerate(turns) if turn["role"] != "system"), 0)] = sent
+    turns = record["messages"] or ([{"role": "user", "content": given}] if isinstance(given, str) else given)
+    turns, tools = inspect_conversation(turns, sample.events)
+    record |= {"messages": turns} | {
+        name: metadata[name] for name in ("label", "group", "category") if name in metadata
+    }
     if not as_question:
-        tools = next((call.tools for call in reversed(calls) if call.tools), ())
-        return record | {"tools": [tool.model_dump(mode="json", exclude_none=True) for tool in tools] or None}
+        return record | {"tools": tools or None}
     del turns[next((i for i, turn in enumerate(turns) if turn.get("source") == "generate"), len(turns)) :]
     if sample.choices and turns and isinstance(text := turns[-1]["content"], str):
         listed = rf"(?m)^[A-Z]\) ({'|'.join(map(re.escape, sample.choices))})$\n*"
         turns[-1]["content"] = re.sub(listed, "", INSPECT_INSTRUCTION.sub("", text))
     return record | {"choices": sample.choices, "answer": sample.target, "label": None}
+
+
+def inspect_conversation(turns: list[Any], events: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """Return a sample's messages as the model was sent them, and the tools that it was offered."""
+    calls = [event for event in events if event.event == "model"]
+    # A system message from the run's settings is sent to the model, but is not among the sample's messages.
+    if sent := [{"role": "system", "content": m.text} for call in calls[:1] for m in call.input if m.role == "system"]:
+        turns = sent + list(dropwhile(lambda turn: turn["role"] == "system", turns))
+    tools = next((call.tools for call in reversed(calls) if call.tools), ())
+    return turns, [tool.model_dump(mode="json", exclude_none=True) for tool in tools]
 
 
 def is_lm_eval_sample(record: Any) -> bool:

@@ -34,6 +34,9 @@ from ..core.requests import (
     Weights,
     non_finite,
 )
+from ..core.running_scores import DeployedProbe
+from ..core.token_probe import TokenProbe
+from ..core.transcripts import Transcript
 from . import hardware
 from .cache_inventory import LABEL
 from .lookup import get_or_compute
@@ -196,6 +199,41 @@ class Model:
                 }
             yield from (found.pop(row) for row, _ in chunk)
 
+    def transcribe(self, prompts: Sequence[Prompt]) -> list[Transcript]:
+        """Tokenize whole conversations, with tools and reasoning written as text. They may be of any length."""
+        return self.with_engine(lambda engine: [engine.tokenizer.transcribe(each, row) for row, each in _rows(prompts)])
+
+    def read_transcripts(
+        self,
+        transcripts: Sequence[Transcript],
+        layers: Sequence[int],
+        into: Sequence[Array],
+        probe: TokenProbe | None = None,
+        on_filled: Callable[[int], object] = lambda row: None,
+    ) -> None:
+        """Fill each array of ``into`` with the activations, or the probe's outputs, at its transcript's last tokens.
+
+        A transcript that is longer than the model's context is read in overlapping segments. Nothing is cached, but
+        ``on_filled`` is called with each array's index as soon as it is complete.
+        """
+        self._check_layers(layers)
+        requests, targets, left = list[CaptureTokens](), list[tuple[int, Array]](), list(map(len, into))
+        with self.runtime.lock:
+            for row, (transcript, array) in enumerate(zip(transcripts, into, strict=True)):
+                skipped = len(transcript) - len(array)
+                for tokens, new in transcript.segments(self._engine().tokenizer.context):
+                    if len(target := array[max(0, new.start - skipped) : max(0, new.stop - skipped)]):
+                        start = len(tokens) - len(target)
+                        requests.append(
+                            CaptureTokens(len(targets), transcript.prompt, tuple(layers), tokens, start, probe)
+                        )
+                        targets.append((row, target))
+            for request, value in self._compute(requests) if requests else ():
+                row, target = targets[request.row]
+                target[:], left[row] = value, left[row] - len(value)
+                if not left[row]:
+                    on_filled(row)
+
     def read(self, prompts: Sequence[Prompt], readout: Readout) -> Array:
         """Return the readout's score for each prompt. Only one chunk of the activations is in memory at a time."""
         listed = [located(prompt, place_of(prompt, row)) for row, prompt in _rows(prompts)]
@@ -265,7 +303,7 @@ class Model:
         return list(map(Reply.from_array, self._measure(self._generation_requests(prompts, patches, max_new_tokens))))
 
     def scored_replies(
-        self, prompts: Sequence[Prompt], readout: Readout, patches: Patches = None, max_new_tokens: int = 24
+        self, prompts: Sequence[Prompt], readout: DeployedProbe, patches: Patches = None, max_new_tokens: int = 24
     ) -> list[ScoredReply]:
         """Return greedy replies, with the readout's score for the prompt and for each new token. Nothing is cached."""
         wanted = self._generation_requests(prompts, patches, max_new_tokens)
