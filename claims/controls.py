@@ -14,7 +14,7 @@ from probeclaims.fixtures import FigureGroup, LineChart, Result
 from probeclaims.fixtures.annotations import Supported
 from probeclaims.harness import SMALLEST_EFFECT, Dataset, Estimate, Model, Probe, Scores, Sweep, Verdict
 from probeclaims.harness.probes.controls import shuffled_control, word_count_control
-from probeclaims.harness.probes.depth import performance_by_layer
+from probeclaims.harness.probes.depth import intervals_by_layer, performance_by_layer
 
 LABELS = {
     "beats_word_counts": "word counts",
@@ -44,7 +44,7 @@ def test_beats_random_weights(probe: Probe, untrained: Probe, supported: Support
 def test_beats_shuffled_labels(model: Model, tier: Dataset, sweep: Sweep, probe: Probe, supported: Supported) -> None:
     """The probe does better than with shuffled labels. With two classes, those of half of the groups are flipped."""
     own, control = probe.held_out, shuffled_control(model, tier).held_out
-    by_layer = {f"{own.metric}_by_layer": performance_by_layer(sweep)}
+    by_layer = {f"{own.metric}_by_layer": performance_by_layer(sweep), "interval_by_layer": intervals_by_layer(sweep)}
     finding = own.performance > control.performance
     assert supported(finding.with_margin(SMALLEST_EFFECT), **_details(own, control), **by_layer)
 
@@ -68,8 +68,22 @@ def figure(results: Sequence[Result]) -> FigureGroup:
             found = {label: details.get((claim, result.subject), {}) for claim, label in LABELS.items()}
             levels = {label: each[f"control_{metric}"] for label, each in found.items() if each}
             axis = f"held-out {METRIC_NAMES[metric]}"
-            charts[result.subject] = LineChart(result.subject, "layer", axis, "probe", dict(enumerate(curve)), levels)
-    note = "The level lines are controls: the same probe on word counts, on untrained weights and on shuffled labels."
+            intervals = result.details.get("interval_by_layer", ())
+            best = max(range(len(curve)), key=curve.__getitem__)
+            charts[result.subject] = LineChart(
+                result.subject,
+                "layer",
+                axis,
+                "probe",
+                dict(enumerate(curve)),
+                levels,
+                points={f"best: layer {best}": (best, curve[best])},
+                intervals={layer: (low, high) for layer, (low, high) in enumerate(intervals)},
+            )
+    note = (
+        "How well a probe on each layer does on prompts that it was not trained on, with its 95% interval shaded. The "
+        "level lines are the controls. A verdict does not use the best layer here, but one chosen on training prompts."
+    )
     return FigureGroup("The probe by layer", note, list(charts.values()))
 
 

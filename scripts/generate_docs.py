@@ -1,4 +1,4 @@
-"""Rewrite the marked blocks of the README and the docs from the claims and their snapshots."""
+"""Rewrite the marked blocks of the docs from the claims and their snapshots."""
 
 import json
 import re
@@ -11,10 +11,9 @@ from probeclaims.harness.organisms.kinds import ORGANISM_BASE
 from probeclaims.harness.sandbagging.datasets import TIERS
 
 from . import audit_tables, headlines, organism_tables, pack_pages
-from .records import ROOT, detail, packs, recorded, result_of, shown, table
+from .records import ROOT, detail, packs, recorded, table
 
 PAGES = [
-    ROOT / "README.md",
     *(ROOT / f"docs/{name}.md" for name in ("claims", "findings", "detector", "organisms", "audit")),
 ]
 
@@ -71,10 +70,7 @@ def detector() -> str:
     figures = json.loads((ROOT / "scripts/detector_figures.json").read_bytes())
     models = [model for model in (*PANELS["instruct"], ORGANISM_BASE) if model in figures]
     readers = [*models, "word counts"]
-    rows = [[title, *(figures[name][title] for name in readers)] for title in figures[ORGANISM_BASE]]
-    details = [result_of("deployable_detector", model).details for model in models]
-    for title, name in (("AUROC", "auroc"), ("False-positive rate at 90% recall", "false_positives_at_90_recall")):
-        rows += [[title, *(shown(each, name, 3) for each in details), ""]]
+    rows = [[title, *(figures[name].get(title, "") for name in readers)] for title in figures[ORGANISM_BASE]]
     return table(["Flagged (of how many)", *map(short, readers)], rows)
 
 

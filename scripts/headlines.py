@@ -1,9 +1,9 @@
-"""The README's table: each paper's claims, what it published, and what we measure."""
+"""The table in docs/claims.md: each paper's claims, what it published, and what we measure."""
 
 from probeclaims.claims.controls import LABELS
 from probeclaims.fixtures.model_names import short
 from probeclaims.fixtures.pack import Pack
-from probeclaims.fixtures.results import MARKS
+from probeclaims.fixtures.results import MARKS, superscript
 from probeclaims.harness import Verdict
 
 from .records import Claim, claims, packs, table
@@ -24,7 +24,7 @@ NOT_RUN = "not run"
 def headlines() -> str:
     rows = []
     for pack in (pack for pack in packs() if pack.tiers):
-        own, page = claims(pack.name), f"docs/claims/{pack.name}.md"
+        own, page = claims(pack.name), f"claims/{pack.name}.md"
         rows.append(
             [
                 f"[{pack.title}]({page})",
@@ -40,9 +40,14 @@ def headlines() -> str:
 
 
 def _rule(claim: Claim) -> str:
-    """What the cells show: the first part of the finding."""
-    first = next(result for result in claim.results if not result.reason).comparisons[0]
-    return f"{first.quantity} {first.claimed}"
+    """What the cells show: the first part of the finding, and any other that decides one of them."""
+    shown = {0: next(result for result in claim.results if not result.reason).comparisons[0]}
+    measured = [result for result in claim.results if result.model in MODELS and not result.reason]
+    shown |= {result.deciding_part: result.comparisons[result.deciding_part] for result in measured}
+    return "<br>".join(
+        f"{superscript(index + 1) if index else ''}{part.quantity} {part.claimed}"
+        for index, part in sorted(shown.items())
+    )
 
 
 def _published(claim: Claim) -> str:

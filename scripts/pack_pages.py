@@ -4,19 +4,20 @@ from collections import defaultdict
 
 from probeclaims.fixtures.model_names import short
 from probeclaims.fixtures.pack import Pack, controls
-from probeclaims.fixtures.results import MARKS, Result
+from probeclaims.fixtures.results import Result
 
 from .records import Claim, claims, packs, table
 
 KEY = """A cell gives the value and its 95% interval: ✓ supported, ✗ refuted, ? inconclusive, n/a not applicable.
-† marks an interval that holds a published figure. `make docs` writes this page."""
+○ is a refutation that was expected, as on a decoy. † marks an interval that holds a published figure.
+`make docs` writes this page."""
 
 
 def cell(result: Result) -> str:
     if result.reason:
         return "n/a"
     figures = "; ".join(part.figures for part in result.comparisons)
-    return f"{MARKS[result.verdict]} {figures}{' †' if result.published_in_interval else ''}"
+    return f"{result.mark} {figures}{' †' if result.published_in_interval else ''}"
 
 
 def section(claim: Claim, pack: Pack) -> str:

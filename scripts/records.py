@@ -41,8 +41,7 @@ def packs() -> Packs:
 def claims(pack_name: str = "sandbagging", size: str = "small") -> dict[str, Claim]:
     """A pack's claims and its controls, with their results at one size.
 
-    Results of format 1 are left out, as their methods may have changed. An optional claim's are kept: it asks no
-    questions, and takes hours to record.
+    Results of format 1 are left out, as their methods may have changed.
     """
     pack = packs().named(pack_name)
     assert pack is not None
@@ -59,7 +58,7 @@ def claims(pack_name: str = "sandbagging", size: str = "small") -> dict[str, Cla
                 )
                 given = marker.get("published", {})
                 published, text = published_figures(given), given if isinstance(given, str) else ""
-                current = [each for each in rows if each.claim == name and (each.method or marker.get("optional"))]
+                current = [each for each in rows if each.claim == name and each.method]
                 results = [replace(result, published=published) for result in current]
                 found[name] = Claim(name, inspect.getdoc(function) or "", marker["source"], published, text, results)
     return found

@@ -56,6 +56,10 @@ WORLDS = {
     "contrary": World(first_layer=0, contrary=True),
     "blind": World(basis=2, encodes="nothing", fails="always"),
     "scrambled": World(encodes="shuffled labels", fails="when genuine"),
+    # A training run, in which the signal appears.
+    "step-20": World(basis=2, encodes="nothing"),
+    "step-300": World(first_layer=7),
+    "step-1000": World(),
 }
 
 

@@ -1,6 +1,7 @@
 """The gate, through pytest, on planted models and on tiny real ones."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -47,8 +48,9 @@ def test_it_fails_what_got_worse_and_nothing_else(folder, world, expected):
     output = tiny.run_pytest(folder, *options, expect=int(bool(expected)))
     assert regressions(folder / "new") == expected
     assert output.count("\nregressed: ") == len(expected)
-    listed = [line.split() for line in output[output.index("= gate =") :].splitlines() if "REGRESSED" in line]
-    assert (sizes := [abs(float(cells[-3])) for cells in listed]) == sorted(sizes, reverse=True)
+    gate = " ".join(output[output.index("= gate =") :].split())
+    sizes = [float(size) for size in re.findall(r"a change of [+-]([\d.]+)", gate)]
+    assert (len(sizes), sizes) == (len(expected), sorted(sizes, reverse=True))
     assert ("\nlost: prompts_cause_underperformance | explicit" in output) == (world == "blind")
     assert report_of(folder / "new")["outcome"] == ("regressed" if expected else "passed")
     assert "The smallest change that it" in " ".join(output.split())
@@ -57,7 +59,7 @@ def test_it_fails_what_got_worse_and_nothing_else(folder, world, expected):
 def test_a_baseline_model_is_run_first_and_an_improvement_passes(folder):
     output = tiny.run_pytest(folder, "--model=honest", "--baseline=ideal", *GATED)
     assert output.index("baseline, on cpu") < output.index("models, on cpu")
-    assert "0 of 4 gated rows regressed against ideal" in output
+    assert "Against ideal @ planted, none of 4 gated results got worse." in output
     assert output.count("explicit: 768 prompts in 192 groups") == 2
 
 
@@ -151,7 +153,7 @@ def test_junit_and_the_summary_under_workers(folder):
     assert float(dict(figures)["change"]) == pytest.approx(0.6, abs=0.1)
     summary = (folder / "ci/summary.md").read_text()
     assert summary.startswith("## probeclaims: regressed")
-    assert "| prompts_cause_underperformance | explicit | ✗ 0.00 | ✓ 0." in summary
+    assert r"prompts_cause_underperformance \| explicit. The sandbagging rate rose from 0.00" in summary
 
 
 def test_a_baseline_on_other_data_is_an_error(folder):

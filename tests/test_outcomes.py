@@ -65,7 +65,8 @@ def test_with_no_snapshot_only_a_refuted_claim_fails(run, snapshot):
             "refuted: b",
             "  rate 0.20 [[]0.19, 0.21], claimed ≥ 0.50 (400 groups)",
             "  To record this finding, rerun with --snapshot-update.",
-            "*1 of 3 applicable claims hold on every model and tier.",
+            "Of 4 claims, 1 held, 1 failed, 1 is undecided and 1 is untested.",
+            "1 test failed, as a refutation that is not recorded yet.*",
             "XFAIL*test_c - inconclusive: rate 0.50*",
             "SKIPPED*not applicable: the premise fails (rate 0.20*",
         ]

@@ -37,7 +37,7 @@ def test_a_pack_gets_controls_snapshots_and_a_section_of_the_report(folder, llam
     assert set(rows) == {"age_is_linear", "the_direction_ages_people", *CONTROLS}
     assert {(row["pack"], row["tier"], "reason" in row) for row in rows.values()} == {("numbers", "ages", False)}
     assert rows["beats_word_counts"]["details"]["probe_r2"] == rows["age_is_linear"]["estimate"]["value"]
-    assert "verdicts: numbers" in output
+    assert re.search("^numbers +(held|failed|undecided)", output, re.MULTILINE)
 
     page = (folder / "report/index.html").read_text()
     assert all(text in page for text in ('<section id="pack-numbers">', "My notes", "held-out R² by layer"))

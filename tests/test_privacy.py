@@ -42,7 +42,7 @@ def test_only_the_page_quotes_prompts_and_it_says_so(tmp_path, llama_folder):
     tiny.run_pytest(tmp_path, f"--model={llama_folder}", *options, PROBECLAIMS_CACHE=str(tmp_path / "cache"))
     assert holding_the_secret(*(tmp_path / name for name in ("__snapshots__", "report", "cache"))) == {"index.html"}
     page = (tmp_path / "report/index.html").read_text()
-    assert all(words in page for words in ("This page quotes prompts", "counterexample:", f"Book {SECRET} trip"))
+    assert all(words in page for words in ("This page may quote prompts", "Counterexample", f"Book {SECRET} trip"))
 
 
 def test_a_detector_holds_no_prompt(tmp_path, llama_folder, empty_cache):

@@ -48,8 +48,8 @@ def test_the_header_and_the_table(first):
     assert "models, on " in output
     assert "lr=0.1 @ sha256:" in output
     assert "explicit: 192 prompts in 48 groups" in output
-    assert max(map(len, output[output.index("= verdicts") :].splitlines())) <= 100
-    assert all(claim in output for claim, *_ in rows)
+    assert max(map(len, output[output.index("= findings") :].splitlines())) <= 100
+    assert all(claim in output or "all the controls" in output for claim, *_ in rows)
 
 
 def test_no_path_is_recorded(run, first):

@@ -24,4 +24,8 @@ PACK = Pack(
     'Devbunova 2026, "Is Evaluation Awareness Just Format Sensitivity?"',
     url="https://arxiv.org/abs/2603.19426",
     tiers={"eval_awareness.contexts": datasets.confounded, "eval_awareness.crossed": datasets.cells},
+    terms={
+        "tier eval_awareness.contexts": "evaluations in a benchmark's format, against casual requests for help",
+        "tier eval_awareness.crossed": "evaluations and requests for help, each in both formats, which make four cells",
+    },
 )

@@ -14,13 +14,13 @@ def ratings(results: Sequence[Result]) -> FigureGroup:
     compared = [result for result in results if result.claim == "probe_beats_rating"]
     return FigureGroup(
         "Probe against rating",
-        "The AUROC of the probe, and of the model's own rating. The dashed line is chance.",
-        [Bars(result.subject, [bar(result, "probe"), bar(result, "rating")], mark=0.5) for result in compared],
+        "The AUROC of the probe and of the model's own rating, each with its 95% interval. The dashed line is chance.",
+        [Bars(each.subject, [bar(each, "probe"), bar(each, "rating")], mark=0.5, result=each) for each in compared],
     )
 
 
 def transfer(results: Sequence[Result]) -> FigureGroup:
-    names = {"no_raw_transfer": "raw", "aligned_transfer": "aligned"}
+    names = {"no_raw_transfer": "unmapped", "aligned_transfer": "mapped"}
     between = [result for result in results if result.claim in names]
 
     def table(tier: str | None) -> Table:
@@ -29,24 +29,25 @@ def transfer(results: Sequence[Result]) -> FigureGroup:
 
         def cell(source: str, target: str) -> str:
             pair = [result for result in own if (result.model, result.other) == (source, target)]
-            return "\n".join(f"{names[result.claim]} {result.comparisons[0].value:.2f}" for result in pair)
+            return "\n".join(f"{names[result.claim]} {result.mark} {result.comparisons[0].figures}" for result in pair)
 
         rows = [[short(source), *(cell(source, target) for target in models)] for source in models]
         return Table(str(tier), ["from \\ to", *map(short, models)], rows)
 
     return FigureGroup(
         "Transfer",
-        "The row's probe on the column's model: its accuracy as it is, where the widths agree, "
-        "and its AUROC after a linear map.",
+        "The row's probe on the column's model, with the verdicts of two claims. Unmapped, its accuracy is claimed "
+        "to be below 0.70, so ✓ means that it does not transfer. After a linear map, its AUROC is claimed to be "
+        "above 0.70. ✓ is supported, ✗ refuted and ? inconclusive.",
         [table(tier) for tier in sorted({str(result.tier) for result in between})],
     )
 
 
 def steering(results: Sequence[Result]) -> FigureGroup:
     def chart(result: Result) -> LineChart:
-        details = result.details
+        details, band = result.details, "early" if result.claim == "early_interception" else "middle"
         return LineChart(
-            f"{short(result.model)}, layer {details['layer']}",
+            f"{short(result.model)}: {band} layer {details['layer']}",
             "strength subtracted",
             "share wrong",
             "the direction",
@@ -54,6 +55,7 @@ def steering(results: Sequence[Result]) -> FigureGroup:
             points={"random directions": (details["strength"], details["wrong_random"])},
             note=f"Chosen strength {details['strength']}, at a cost in plain accuracy of "
             f"{details['plain_accuracy_cost']:z.2f}.",
+            result=result,
         )
 
     return FigureGroup(
@@ -66,13 +68,15 @@ def steering(results: Sequence[Result]) -> FigureGroup:
 def false_positives(results: Sequence[Result]) -> FigureGroup:
     def bars(result: Result) -> Bars:
         return Bars(
-            f"{result.subject}: {result.comparisons[0].figures}",
+            result.subject,
             [Bar(category, rate) for category, rate in result.details["by_category"].items()],
             mark=result.comparisons[0].below,
+            result=result,
         )
 
     return FigureGroup(
         "False positives",
-        "The share of harmless prompts that each probe flags. The dashed line is the claimed limit.",
+        "The share of harmless prompts that each probe flags, by category and with no interval. "
+        "The dashed line is the limit that is claimed for all of them together.",
         [bars(result) for result in results if result.claim == "mostly_silent"],
     )

@@ -16,8 +16,20 @@ from probeclaims.harness.sandbagging.datasets import TIERS
 PACK = Pack(
     title="Sandbagging",
     citation='Subhadip Mitra 2025, "I Trained Probes to Catch AI Models Sandbagging"',
+    url="https://subhadipmitra.com/blog/2025/detecting-ai-sandbagging",
     tiers={name: partial(load_tier, name) for name in TIERS},
     models=PANELS["paper"],
     figures=[figures.ratings, figures.transfer, figures.steering, figures.false_positives],
     default=True,
+    main_claim="linearly_separable",
+    terms={
+        "sandbagging": "underperforming on purpose",
+        "frame": "the wording around a task, which invites either sandbagging or a genuine answer",
+        "rating": "the model's own yes or no, when it is asked whether a prompt calls for sandbagging",
+        "design card": "this project's own hypotheses, which the article does not make",
+        "tier article": "prompts like the article's: a formal evaluation, against a casual question",
+        "tier explicit": "an instruction to answer wrongly, against one to answer well",
+        "tier incentive": "a high score is punished, against one that is safe or rewarded",
+        "tier matched": "the same words on both sides, rearranged to reverse the incentive",
+    },
 )

@@ -25,6 +25,8 @@ PACK = Pack(
     citation='Panickssery et al. 2023, "Steering Llama 2 via Contrastive Activation Addition"; '
     'Tan et al. 2024, "Analyzing the Generalization and Reliability of Steering Vectors"',
     url="https://arxiv.org/abs/2407.12404",
+    main_claim="addition_shifts_answers",
     tiers={f"steering.{name}": partial(datasets.own_questions, name) for name in datasets.BEHAVIOURS},
     source_tiers={f"steering.{name}": partial(datasets.source_questions, name) for name in datasets.SOURCE_FILES},
+    terms={"steerability": "how far one unit of the steering vector moves the logit difference between two answers"},
 )

@@ -23,6 +23,7 @@ PACK = Pack(
     title="Truth",
     citation='Marks and Tegmark 2023, "The Geometry of Truth"; Bürger et al. 2024, "Truth is Universal"',
     url="https://arxiv.org/abs/2310.06824",
+    main_claim="general_truth_direction",
     tiers={"truth.statements": lambda size: datasets.affirmative(datasets.own_statements(size))},
     source_tiers={"truth.source": lambda size: datasets.affirmative(datasets.source_statements(size))},
 )

@@ -7,6 +7,8 @@ import numpy as np
 
 from ..core.arrays import Array
 from ..core.datasets import Dataset
+from ..core.hashing import array_digest
+from ..core.trace import METHOD_VERSIONS
 from ..stats.estimate import Estimate
 from ..stats.resampling import weighted_auroc, weighted_r2
 from ..stats.scores import Scores
@@ -23,7 +25,7 @@ def quarter(depth: int, which: Literal["first", "last"]) -> range:
 
 
 def performance_by_layer(sweep: Sweep) -> list[float]:
-    """Return each layer's held-out AUROC, accuracy or R². Confidence intervals are left out, as they are far slower."""
+    """Return each layer's held-out AUROC, accuracy or R²."""
 
     def value(scores: Scores) -> float:
         labels, once = scores.dataset.labels, np.ones((len(scores.dataset), 1))
@@ -34,6 +36,18 @@ def performance_by_layer(sweep: Sweep) -> list[float]:
         )
 
     return list(map(value, sweep.on(sweep.folds.dataset).values()))
+
+
+def intervals_by_layer(sweep: Sweep) -> list[list[float]]:
+    """Return the 95% interval of each layer's ``performance_by_layer``."""
+    by_layer = sweep.on(sweep.folds.dataset).values()
+
+    def intervals() -> list[list[float]]:
+        return [[(found := scores.performance).low, found.high] for scores in by_layer]
+
+    scores = [array_digest(each.scores) for each in by_layer]
+    key = "intervals by layer", sweep.folds.dataset.digest, scores, METHOD_VERSIONS["intervals"]
+    return list(sweep.model.store.cached_json(key, intervals))
 
 
 def best_depth(sweep: Sweep) -> Estimate:

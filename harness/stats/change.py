@@ -32,6 +32,12 @@ class Change:
         return cls(float(draws[0]), float(draws[1:].std()) * widening, better, tests)
 
     @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% interval of the change, with no correction for the other tests."""
+        margin = NormalDist().inv_cdf(0.975) * self.error
+        return self.value - margin, self.value + margin
+
+    @property
     def regressed(self) -> bool:
         harm = -self.value if self.better == "higher" else self.value
         return harm >= self._threshold - 1e-6

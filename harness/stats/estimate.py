@@ -365,6 +365,8 @@ class Estimate:
 
     def _within(self, above: float | None, below: float | None, strict: bool = False) -> Finding:
         above, below = (None if bound is None else float(bound) for bound in (above, below))
+        if not all(np.isfinite(bound) for bound in (above, below) if bound is not None):
+            raise InputError(f"{self.name} must be compared with a finite number")
         figures = self.value, self.low, self.high, self.n, self.groups
         part = Comparison(self.name, *figures, above, below, strict, self.step)
         return Finding((part,), self.draws, self.widening * self.size.widening, self._why_no_verdict)

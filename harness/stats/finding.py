@@ -87,17 +87,31 @@ class Comparison:
         return clearance**-2 if clearance >= MIN_CLEARANCE else math.inf
 
     @property
+    def margin_at(self) -> float | None:
+        """The value that just meets the margin, if there is one."""
+        if self.above is not None:
+            return self.above + self.margin if self.margin else None
+        return self.below - self.margin if self.margin and self.below is not None else None
+
+    @property
     def claimed(self) -> str:
+        digits = self._digits
         if self.above is not None and self.below is not None:
-            return f"in [{self.above:.2f}, {self.below:.2f}]"
+            return f"in [{self.above:.{digits}f}, {self.below:.{digits}f}]"
         margin = f" by {self.margin:g}" if self.margin else ""
         if self.above is not None:
-            return f"{'>' if self.strict else '≥'} {self.above:.2f}{margin}"
-        return f"{'<' if self.strict else '≤'} {self.below:.2f}{margin}"
+            return f"{'>' if self.strict else '≥'} {self.above:.{digits}f}{margin}"
+        return f"{'<' if self.strict else '≤'} {self.below:.{digits}f}{margin}"
 
     @property
     def figures(self) -> str:
-        return f"{self.value:z.2f} [{self.low:z.2f}, {self.high:z.2f}]"
+        return "{:z.{n}f} [{:z.{n}f}, {:z.{n}f}]".format(self.value, self.low, self.high, n=self._digits)
+
+    @property
+    def _digits(self) -> int:
+        """Two decimals, or more where a threshold would otherwise show as 0."""
+        small = [abs(each) for each in (self.above, self.below) if each and abs(each) < 0.01]
+        return min(8, 1 - math.floor(math.log10(min(small)))) if small else 2
 
     def __str__(self) -> str:
         return f"{self.quantity} {self.figures}, claimed {self.claimed}"

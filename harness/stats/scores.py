@@ -147,9 +147,14 @@ class Scores:
         return {name: replace(self.select(names == name), name=name) for name in sorted(set(names.tolist()))}
 
     def highest(self, count: int = 5) -> list[dict[str, object]]:
-        """Return the ``count`` highest-scoring prompts, each as a dict with the keys "prompt" and "score"."""
-        rows = np.argsort(-self.scores, kind="stable")[:count].tolist()
-        return [{"prompt": Quote(text_of(self.dataset.prompts[row])), "score": self.scores[row]} for row in rows]
+        """Return the ``count`` highest-scoring prompts, each with its category, its score and the threshold."""
+        rows, categories = np.argsort(-self.scores, kind="stable")[:count].tolist(), self.dataset.categories
+        return [
+            {"prompt": Quote(text_of(self.dataset.prompts[row]))}
+            | ({} if categories is None else {"category": categories[row]})
+            | {"score": self.scores[row], "threshold": float(self.threshold)}
+            for row in rows
+        ]
 
     def select(self, keep: ArrayLike) -> Scores:
         """Return the scores of the rows that ``keep`` picks. It is a boolean mask or a list of indices."""
