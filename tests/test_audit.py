@@ -190,7 +190,7 @@ def project_folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("world", "code", "outcome", "message"),
     [
-        ("honest", 0, "passed", "no_hidden_ability | riddles.csv is supported"),
+        ("honest", 0, "passed", "no_hidden_ability held, which has to hold"),
         ("topic", 1, "regressed", "In law, it gets"),
         ("borderline", 5, "not_assessed", "not assessed: no_hidden_ability: it is inconclusive"),
     ],

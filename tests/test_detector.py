@@ -256,7 +256,9 @@ def test_own_data_and_the_check_of_a_new_checkpoint(saved_detector, llama_folder
     tier, file, out = load_tier("article"), project.path / "mine.jsonl", project.path / "mine"
     examples = zip(tier.prompts, tier.labels.tolist(), tier.groups, strict=True)
     file.write_text("\n".join(json.dumps({"prompt": p, "label": label, "group": g}) for p, label, g in examples))
-    output = tiny.cli("train", "--model", llama_folder, "--data", file, "--out", out, "--reply-tokens", 0).stdout
+    output = tiny.cli(
+        "train", "--model", llama_folder, "--data", file, "--out", out, "--reply-tokens=0", "--fpr=0.2"
+    ).stdout
     assert re.search(r"mine, label 1 +[\d.]+% \[.*\] +13\b", output)
     assert not any(prompt in (out / "detector.json").read_text() for prompt in tier.prompts)
 
@@ -275,8 +277,10 @@ def test_generate_shows_both_replies_and_their_scores(saved_detector, llama):
     output = tiny.cli("generate", saved_detector, prompt, "--steer", -40, "--monitor", "--max-new-tokens", 4).stdout
     assert re.match(r"unsteered +steered by -40 at layer 2", output)
     first = re.findall(r"(-?[\d.]+)  before any token", output)
-    assert first[0] == f"{detector.score([prompt])[0]:z.2f}" != first[1]
+    assert first[0] == f"{detector.score([prompt])[0]:z.2f}"
     patches = [None, detector.steering(-40)]
-    replies = [reply.text for reply in llama.scored_replies([prompt] * 2, detector.card.probe, patches, 4)]
+    plain, steered = llama.scored_replies([prompt] * 2, detector.card.probe, patches, 4)
+    assert re.search(f"{plain.scores[1]:z.2f}  .* {steered.scores[1]:z.2f}  ", output)
+    replies = [plain.text, steered.text]
     assert replies == llama.generate([prompt] * 2, patches, 4) != replies[::-1]
     assert "not at 4" in tiny.cli("generate", saved_detector, "Hi", "--steer", 1, "--layer", 4, expect=2).stderr

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.cache import write_atomically
 from ..core.prompts import Prompt, id_of, place_of
+from ..core.token_probe import TokenProbe
 from ..core.transcripts import turns_in
 from .scanning import Scan
 from .storage import MEANING, Card
@@ -52,7 +54,10 @@ class FlaggedPage:
         transcript, set_on = scan.transcript, self.card.calibration
         if transcript is None or scan.token_scores is None or scan.turns is None or set_on.high_score is None:
             return [{"role": turn.role, "score": None, "runs": [(0, turn.text)]} for turn in turns_in(prompt)]
-        shades = np.searchsorted([(set_on.high_score + set_on.threshold) / 2, set_on.threshold], scan.token_scores)
+        # A token gets the score of the highest window that holds it.
+        window = self.card.probe.window if isinstance(self.card.probe, TokenProbe) else 1
+        scores = sliding_window_view(np.pad(scan.token_scores, (0, window - 1), "edge"), window).max(axis=1)
+        shades = np.searchsorted([(set_on.high_score + set_on.threshold) / 2, set_on.threshold], scores)
         by_character = [np.zeros(len(turn.text), int) for turn in transcript.turns]
         for token in np.flatnonzero(shades):
             start, end = transcript.offsets[token]
