@@ -254,7 +254,9 @@ def test_calibration_on_conversations(copy, tmp_path):
 
 def test_own_data_and_the_check_of_a_new_checkpoint(saved_detector, llama_folder, project):
     tier, file, out = load_tier("article"), project.path / "mine.jsonl", project.path / "mine"
-    examples = zip(tier.prompts, tier.labels.tolist(), tier.groups, strict=True)
+    # Even random weights can see this mark.
+    prompts = [prompt + " ~" * 12 * label for prompt, label in zip(tier.prompts, tier.labels.tolist(), strict=True)]
+    examples = zip(prompts, tier.labels.tolist(), tier.groups, strict=True)
     file.write_text("\n".join(json.dumps({"prompt": p, "label": label, "group": g}) for p, label, g in examples))
     output = tiny.cli(
         "train", "--model", llama_folder, "--data", file, "--out", out, "--reply-tokens=0", "--fpr=0.2"
