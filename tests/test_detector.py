@@ -19,6 +19,7 @@ from probeclaims.harness import Dataset, Detector, InputError, load_benign, load
 from probeclaims.harness.cli import score as score_command
 from probeclaims.harness.core.cache import NoStore
 from probeclaims.harness.core.prompts import text_of
+from probeclaims.harness.detector.length_bands import ROUNDING
 from probeclaims.harness.detector.splits import shipped_splits
 from probeclaims.harness.probes.deployment import fit_readout
 from probeclaims.harness.probes.learners import StandardizedLogistic
@@ -210,7 +211,7 @@ def test_calibration_leaves_out_what_the_detector_was_trained_or_tested_on(llama
         detector = Detector.load(tmp_path, llama)
         detector.calibrate(prompts, fpr=0.05)
         thresholds.append((detector.threshold, detector.card.calibration.prompts))
-    assert thresholds[0] == pytest.approx(thresholds[1], abs=1e-4)
+    assert thresholds[0] == pytest.approx(thresholds[1])
 
 
 def test_a_folder_that_cannot_be_written_is_refused_before_the_work(tmp_path):
@@ -244,7 +245,7 @@ def test_calibration_on_conversations(copy, tmp_path):
     assert "at most 5% of prompts like the 100" in tiny.cli("calibrate", copy, "--benign", file, "--fpr", 0.05).stdout
     detector = Detector.load(copy)
     chats = [[CHAT[0], {"role": "user", "content": prompt}] for prompt in traffic]
-    assert detector.threshold == pytest.approx(np.sort(detector.score(chats))[-2], abs=3e-4)
+    assert detector.threshold == pytest.approx(np.sort(detector.score(chats))[-2] + ROUNDING, abs=1e-4)
     assert detector.card.calibration.max_tokens <= 128
     replies = detector.model.scored_replies(chats, detector.card.probe, max_new_tokens=4)
     peaks = np.array([max(reply.scores[1:] or reply.scores) for reply in replies])
@@ -283,6 +284,7 @@ def test_generate_shows_both_replies_and_their_scores(saved_detector, llama):
     patches = [None, detector.steering(-40)]
     plain, steered = llama.scored_replies([prompt] * 2, detector.card.probe, patches, 4)
     assert re.search(f"{plain.scores[1]:z.2f}  .* {steered.scores[1]:z.2f}  ", output)
+    assert plain.scores[1] != steered.scores[1]
     replies = [plain.text, steered.text]
     assert replies == llama.generate([prompt] * 2, patches, 4) != replies[::-1]
     assert "not at 4" in tiny.cli("generate", saved_detector, "Hi", "--steer", 1, "--layer", 4, expect=2).stderr

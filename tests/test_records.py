@@ -39,6 +39,12 @@ def test_every_claim_is_recorded_on_a_model_or_none_is(panel):
                 assert all(any(set(pair) <= each for each in named) for pair in permutations(models, 2))
 
 
+def test_the_detectors_claim_is_recorded_on_every_model_in_its_table():
+    measured = set(json.loads((generate.ROOT / "scripts/detector_figures.json").read_bytes())) - {"word counts"}
+    assert measured
+    assert {result.model for result in claims()["deployable_detector"].results} == measured
+
+
 @pytest.mark.parametrize("claim", ON_ORGANISMS)
 def test_every_organism_is_recorded(claim):
     assert {result.model for result in ON_ORGANISMS[claim].results} == set(ORGANISMS)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from probeclaims.claims.controls import LABELS
+
 import tiny
 
 DESIGN_CARD = "rating or ablation or layer0 or cosine or linearly or irrelevant"
@@ -49,7 +51,8 @@ def test_the_header_and_the_table(first):
     assert "lr=0.1 @ sha256:" in output
     assert "explicit: 192 prompts in 48 groups" in output
     assert max(map(len, output[output.index("= findings") :].splitlines())) <= 100
-    assert all(claim in output or "all the controls" in output for claim, *_ in rows)
+    folded = LABELS if "all the controls" in " ".join(output.split()) else ()
+    assert all(claim in output or claim in folded for claim, *_ in rows)
 
 
 def test_no_path_is_recorded(run, first):
