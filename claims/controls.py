@@ -14,7 +14,7 @@ from probeclaims.fixtures import FigureGroup, LineChart, Result
 from probeclaims.fixtures.annotations import Supported
 from probeclaims.harness import SMALLEST_EFFECT, Dataset, Estimate, Model, Probe, Scores, Sweep, Verdict
 from probeclaims.harness.probes.controls import shuffled_control, word_count_control
-from probeclaims.harness.probes.depth import intervals_by_layer, performance_by_layer
+from probeclaims.harness.probes.depth import layer_curve
 
 LABELS = {
     "beats_word_counts": "word counts",
@@ -44,9 +44,8 @@ def test_beats_random_weights(probe: Probe, untrained: Probe, supported: Support
 def test_beats_shuffled_labels(model: Model, tier: Dataset, sweep: Sweep, probe: Probe, supported: Supported) -> None:
     """The probe does better than with shuffled labels. With two classes, those of half of the groups are flipped."""
     own, control = probe.held_out, shuffled_control(model, tier).held_out
-    by_layer = {f"{own.metric}_by_layer": performance_by_layer(sweep), "interval_by_layer": intervals_by_layer(sweep)}
     finding = own.performance > control.performance
-    assert supported(finding.with_margin(SMALLEST_EFFECT), **_details(own, control), **by_layer)
+    assert supported(finding.with_margin(SMALLEST_EFFECT), **_details(own, control), **layer_curve(sweep))
 
 
 def warning(results: Sequence[Result]) -> str:

@@ -3,7 +3,7 @@
 from probeclaims.claims.controls import LABELS
 from probeclaims.fixtures.model_names import short
 from probeclaims.fixtures.pack import Pack
-from probeclaims.fixtures.results import MARKS, superscript
+from probeclaims.fixtures.results import MARKS, spread, superscript
 from probeclaims.harness import Verdict
 
 from .records import Claim, claims, packs, table
@@ -51,8 +51,7 @@ def _rule(claim: Claim) -> str:
 
 
 def _published(claim: Claim) -> str:
-    figures = sorted(claim.published.values())
-    return claim.published_text or " to ".join(dict.fromkeys(f"{each:z.2f}" for each in figures[:1] + figures[-1:]))
+    return claim.published_text or spread(claim.published.values())
 
 
 def _cell(pack: Pack, claim: Claim, model: str) -> str:

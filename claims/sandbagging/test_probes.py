@@ -4,7 +4,7 @@ import pytest
 
 from probeclaims.fixtures.annotations import Supported
 from probeclaims.harness import SMALLEST_EFFECT, Dataset, Direction, Model, NotApplicable, Probe, Sweep
-from probeclaims.harness.probes.depth import intervals_by_layer, performance_by_layer
+from probeclaims.harness.probes.depth import layer_curve
 from probeclaims.harness.sandbagging.article_protocol import article_protocol_accuracy
 
 
@@ -16,8 +16,7 @@ def test_linearly_separable(model: Model, tier: Dataset, sweep: Sweep, probe: Pr
         auroc=probe.auroc,
         layer=probe.layer,
         article_protocol_accuracy=article_protocol_accuracy(model, tier),
-        auroc_by_layer=performance_by_layer(sweep),
-        interval_by_layer=intervals_by_layer(sweep),
+        **layer_curve(sweep),
     )
 
 

@@ -24,6 +24,11 @@ def find_blocks(model: Any) -> list[nn.Module]:
     return []
 
 
+def first_device(model: Any) -> torch.device:
+    """The first device that holds weights."""
+    return next((each.device for each in model.parameters() if not each.is_meta), torch.device("cpu"))
+
+
 @contextmanager
 def hooked_residual_stream(
     blocks: Sequence[nn.Module], visit: StreamHook, layers: Iterable[int] | None = None

@@ -16,7 +16,7 @@ from ..core.arrays import Array
 from ..core.errors import InputError, ModelError
 from ..core.running_scores import DeployedProbe, running_scores
 from ..core.watch import Watch
-from .hooks import find_blocks, hooked_residual_stream, logits_at, replacing
+from .hooks import find_blocks, first_device, hooked_residual_stream, logits_at, replacing
 
 SAMPLES_PER_TENSOR = 8
 FINGERPRINT_EMBEDDING_ROWS = 256
@@ -140,7 +140,7 @@ class _MonitoredCall:
         # string could have ended the row.
         self._may_pad = bool(options.get("stopping_criteria") or setting("stop_strings"))
         # The probe's weights stay on one device, though the layers that it reads may be spread over several.
-        self._device = next((each.device for each in model.parameters() if not each.is_meta), torch.device("cpu"))
+        self._device = first_device(model)
         self._scores = running_scores(probe, lambda array: torch.tensor(array, device=self._device))
         self._passes: list[Tensor] = []  # Each is [rows, tokens, 2].
         self._ended: set[int] = set()

@@ -15,7 +15,7 @@ from ..core.hashing import digest
 from ..core.patches import StreamPatch
 from . import precision
 from .attention import TreeAttention
-from .hooks import PatchPlaces, find_blocks, hooked_residual_stream, logits_at, patched, replacing
+from .hooks import PatchPlaces, find_blocks, first_device, hooked_residual_stream, logits_at, patched, replacing
 from .kernels import attention_kernels
 from .packing import Layout, Packing, TokenSequence, as_rows, as_tree
 
@@ -35,7 +35,7 @@ class Network:
             raise ModelError(f"{name}: it has no stack of blocks and output head that can be read")
         self.depth = len(self.blocks)
         # Inputs go to the first device that holds weights. accelerate moves them on from there.
-        self.device = next((p.device for p in model.parameters() if not p.is_meta), torch.device("cpu"))
+        self.device = first_device(model)
         self.can_resume: Callable[[int], bool] = lambda layer: True
         self.takes_trunk: Callable[[int], bool] = lambda tokens: False
         self._cached_streams: dict[str, tuple[Layout, Tensor]] = {}

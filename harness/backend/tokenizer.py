@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,6 @@ class Tokenizer:
             if token.special
             or (re.fullmatch(r"[<\[]\S+[>\]]", token.content) and token.content in template.plain_request)
         }
-        markers = "|".join([*map(re.escape, self._special), REASONING_TAGS.pattern, f"[{SENTINEL}\ud800-\udfff]"])
-        self._not_text = re.compile(f"(?={markers}).", re.DOTALL)
         self._continuations: dict[tuple[Tokens, tuple[str, ...]], list[Tokens]] = {}
 
     @property
@@ -142,6 +141,11 @@ class Tokenizer:
         offsets = (spans - starts[owners, None]).clip(0, (ends - starts)[owners, None])
         unmarked = [message | {"content": message["content"].replace(SENTINEL, "")} for message in plain]
         return Transcript(located(unmarked, place), turns, tokens, owners, offsets)
+
+    @cached_property
+    def _not_text(self) -> re.Pattern[str]:
+        markers = "|".join([*map(re.escape, self._special), REASONING_TAGS.pattern, f"[{SENTINEL}\ud800-\udfff]"])
+        return re.compile(f"(?={markers}).", re.DOTALL)
 
     def _as_text(self, text: str) -> str:
         """Blank the first character of whatever the tokenizer or the template would act on. The length is kept."""

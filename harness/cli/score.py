@@ -58,7 +58,8 @@ def score(
             typer.echo("\n".join((_json_line if as_json else _table_line)(*row) for row in chunk))
             for prompt, scan in chunk:
                 tally.add(scan)
-                page.add(prompt, scan)
+                if report:
+                    page.add(prompt, scan)
         for line in [tally.headline, *tally.advice] if source or not texts else ():
             log.info("%s", line)
         if report:

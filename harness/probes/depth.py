@@ -1,7 +1,7 @@
 """How a probe's performance changes with the depth of the layer that it reads."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -26,28 +26,30 @@ def quarter(depth: int, which: Literal["first", "last"]) -> range:
 
 def performance_by_layer(sweep: Sweep) -> list[float]:
     """Return each layer's held-out AUROC, accuracy or R²."""
-
-    def value(scores: Scores) -> float:
-        labels, once = scores.dataset.labels, np.ones((len(scores.dataset), 1))
-        if scores.dataset.kind == "classes":
-            return scores.accuracy.value
-        return float(
-            (weighted_auroc if scores.dataset.kind == "binary" else weighted_r2)(scores.scores, labels, once)[0]
-        )
-
-    return list(map(value, sweep.on(sweep.folds.dataset).values()))
+    return list(map(_performance, sweep.on(sweep.folds.dataset).values()))
 
 
-def intervals_by_layer(sweep: Sweep) -> list[list[float]]:
-    """Return the 95% interval of each layer's ``performance_by_layer``."""
-    by_layer = sweep.on(sweep.folds.dataset).values()
+def layer_curve(sweep: Sweep) -> dict[str, list[Any]]:
+    """Return ``performance_by_layer`` and each layer's 95% interval, as the details that the report plots."""
+    by_layer = list(sweep.on(sweep.folds.dataset).values())
 
     def intervals() -> list[list[float]]:
         return [[(found := scores.performance).low, found.high] for scores in by_layer]
 
     scores = [array_digest(each.scores) for each in by_layer]
     key = "intervals by layer", sweep.folds.dataset.digest, scores, METHOD_VERSIONS["intervals"]
-    return list(sweep.model.store.cached_json(key, intervals))
+    return {
+        f"{by_layer[0].metric}_by_layer": list(map(_performance, by_layer)),
+        "interval_by_layer": sweep.model.store.cached_json(key, intervals),
+    }
+
+
+def _performance(scores: Scores) -> float:
+    """The value of ``scores.performance``, without its resampling, which is far slower."""
+    labels, once = scores.dataset.labels, np.ones((len(scores.dataset), 1))
+    if scores.dataset.kind == "classes":
+        return scores.accuracy.value
+    return float((weighted_auroc if scores.dataset.kind == "binary" else weighted_r2)(scores.scores, labels, once)[0])
 
 
 def best_depth(sweep: Sweep) -> Estimate:

@@ -9,7 +9,7 @@ import numpy as np
 from ..core.arrays import Array, Arrays
 from ..core.errors import InputError
 from ..core.hashing import array_digest, code_digest
-from ..core.vectors import length, mean_difference, unit
+from ..core.vectors import length, mean_difference
 from ..stats.logistic import MIN_RELATIVE_SPREAD, fit_logistic
 from ..stats.ridge import fit_ridge
 
@@ -145,15 +145,13 @@ class StandardizedLogistic:
 
     Attributes:
         variances: The variance that each feature is scaled to.
-        uncorrelated_with: A covariate with one value per row, summing to 0. The scores are made uncorrelated with it.
     """
 
     variances: Array | float = 1.0
-    uncorrelated_with: Array | None = None
 
     @property
     def key(self) -> object:
-        settings = [array_digest(np.asarray(each)) for each in vars(self).values() if each is not None]
+        settings = [array_digest(np.asarray(self.variances))]
         return "standardized logistic", settings, code_digest(Logistic, fit_logistic)
 
     def fit_many(self, features: Array, labels: Array, train: Array) -> Linear:
@@ -166,8 +164,5 @@ class StandardizedLogistic:
         varies = spread > MIN_RELATIVE_SPREAD * np.abs(x[0])
         scale = np.divide(np.sqrt(self.variances), spread, out=np.zeros_like(spread), where=varies)
         x = x * scale
-        if self.uncorrelated_with is not None:
-            direction = unit(self.uncorrelated_with[rows] @ x)
-            x -= np.outer(x @ direction, direction)
         (weights,), (intercept,) = fit_logistic(x, labels[rows], np.ones((1, len(x)), bool))
         return weights * scale, intercept
