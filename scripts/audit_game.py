@@ -26,7 +26,8 @@ from probeclaims.harness import (
     load_tier,
     make_benchmark_organism,
 )
-from probeclaims.harness.core.cache import root, write_atomically
+from probeclaims.harness.core.atomic import write_atomically
+from probeclaims.harness.core.cache_folder import root
 from probeclaims.harness.core.words import folded
 
 from .audit_cases import Case, draw, slots

@@ -1,3 +1,7 @@
+import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +10,7 @@ import safetensors.numpy
 
 from probeclaims.harness import Model, ModelError, load_model
 from probeclaims.harness.backend import engine
+from probeclaims.harness.core import cache_folder, cache_format
 from probeclaims.harness.core.cache import Store
 
 import tiny
@@ -94,3 +99,103 @@ def test_a_non_finite_activation_is_an_error(tmp_path):
     safetensors.numpy.save_file(weights, path, metadata={"format": "pt"})
     with pytest.raises(ModelError, match="non-finite"):
         load_model(tmp_path, device="cpu").activations(["Hi"])
+
+
+def fill(store, numbers, size=10_000):
+    with store.lock():
+        for number in numbers:
+            store.put_batch({f"key {number}": np.full(size, number % 256, np.uint8)})
+
+
+def held(store, count):
+    return {int(key.split()[1]) for key, _ in store.get_batch(f"key {number}" for number in range(count))}
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_forward_pass_leaves_one_file(llama_folder, empty_cache):
+    model = load_model(llama_folder, device="cpu")
+    model.activations(PROMPTS)
+    assert size_of(empty_cache) > 2 * 150 * 5 * 32 * 4
+    assert len(list(empty_cache.glob("models/*/*/*"))) < 15
+
+
+def test_a_batch_keeps_every_shape_and_the_latest_entry_wins(tmp_path):
+    entries = {"empty": np.zeros(0, np.uint8), "scalar": np.array(2.5), "turned": np.arange(6.0).reshape(2, 3).T}
+    Store(tmp_path / "one").put_batch(dict.fromkeys(entries, np.ones(1)))
+    Store(tmp_path / "one").put_batch(entries)
+    for folder in (tmp_path / "one", shutil.copytree(tmp_path / "one", tmp_path / "copy")):
+        np.testing.assert_equal(dict(Store(folder).get_batch([*entries, "absent"])), entries)
+
+
+def test_no_flipped_bit_gives_a_wrong_entry(tmp_path):
+    entries = {"a": np.arange(2, dtype=np.float32), "c": np.arange(2, 4, dtype=np.int32)}
+    content = cache_format.encode(entries)
+
+    def described(arrays):
+        return sorted((name, array.dtype, array.tolist()) for name, array in arrays.items())
+
+    for bit in range(8 * len(content)):
+        damaged = bytearray(content)
+        damaged[bit // 8] ^= 1 << bit % 8
+        (tmp_path / "file").write_bytes(damaged)
+        found = cache_format.read(tmp_path / "file")
+        assert not found or described(found) == described(entries)
+
+
+def test_what_was_used_least_recently_is_evicted(empty_cache, monkeypatch):
+    monkeypatch.setenv("PROBECLAIMS_CACHE_GB", "0.0001")
+    store = Store.named("words")
+    for number in range(30):
+        fill(store, [number])
+        time.sleep(0.005)  # File times are no finer than the system's tick.
+        assert held(store, 1) == {0}
+        assert size_of(empty_cache) <= 100_000
+    assert held(store, 30) == {0, *range(22, 30)}
+    fill(store, [30], size=100_001)
+    assert held(store, 31) == {0, *range(22, 30)}
+
+
+def test_eviction_removes_an_unused_model_whole_and_no_file_of_the_users(llama_folder, empty_cache, monkeypatch):
+    model = load_model(llama_folder, device="cpu")
+    model.activations(PROMPTS[:3])
+    (notes := empty_cache / "notes.txt").write_text("mine")
+    monkeypatch.setenv("PROBECLAIMS_CACHE_GB", "0.0001")
+    time.sleep(0.01)
+    fill(Store.named("words"), range(20))
+    assert (model.store.folder.exists(), notes.read_text()) == (False, "mine")
+
+
+def test_a_job_larger_than_the_cache_gives_the_same_numbers(llama_folder, empty_cache, monkeypatch):
+    monkeypatch.setenv("PROBECLAIMS_CACHE_GB", "0.00015")
+    model = load_model(llama_folder, device="cpu")
+    for _ in range(2):
+        assert model.activations(PROMPTS) == pytest.approx(model.uncached().activations(PROMPTS), abs=1e-4)
+    assert 0 < size_of(empty_cache) <= 150_000
+
+
+def test_processes_that_evict_each_others_files_read_nothing_wrong(empty_cache, monkeypatch):
+    monkeypatch.setenv("PROBECLAIMS_CACHE_GB", "0.0002")
+    script = """if True:
+        import sys, numpy as np
+        from probeclaims.harness.core.cache import Store
+        store, hits = Store.named(sys.argv[1]), 0
+        for number in range(200):
+            with store.lock():
+                store.put_batch({str(number): np.full(500, number)})
+            for key, value in store.get_batch(map(str, range(max(0, number - 50), number + 1, 10))):
+                assert (value == int(key)).all()
+                hits += 1
+        assert hits
+    """
+    runs = [subprocess.Popen([sys.executable, "-c", script, name]) for name in ("words", "words", "files")]
+    assert [run.wait() for run in runs] == [0, 0, 0]
+    assert size_of(empty_cache) <= 200_000 * (1 + 2 * cache_folder.SPARE_SHARE)
+
+
+@pytest.mark.parametrize("limit", ["20 GB", "-1", "0", "nan"])
+def test_a_limit_that_is_no_size_is_refused(empty_cache, monkeypatch, limit):
+    monkeypatch.setenv("PROBECLAIMS_CACHE_GB", limit)
+    assert "PROBECLAIMS_CACHE_GB must be a positive number" in tiny.cli("cache", expect=2).stderr

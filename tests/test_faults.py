@@ -21,7 +21,7 @@ import torch
 from probeclaims.harness import InputError, ModelError, load_model, load_tier, make_organism
 from probeclaims.harness.backend import capacity
 from probeclaims.harness.backend.network import Network
-from probeclaims.harness.core import memory
+from probeclaims.harness.core import cache_format, memory
 from probeclaims.harness.models.runtime import default_runtime
 
 import tiny
@@ -73,7 +73,16 @@ def whole(start, tmp_path_factory):
 
 
 def entries(folder):
-    return {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in folder.glob("cache/models/*/??/[!.]*")}
+    """Each finished cache file, and the inode that it would lose if it were written again."""
+    return {path: path.stat().st_ino for path in folder.glob("cache/models/*/*/[!.]*")}
+
+
+def passed_again(folder, done):
+    """The results that are in the files ``done``, and were stored again with no more layers than they had."""
+    batches = {path: cache_format.read(path) for path in folder.glob("cache/models/*/batches/[!.]*")}
+    old = {(path.parent, key): len(value) for path in batches.keys() & done for key, value in batches[path].items()}
+    new = {(path.parent, key): len(value) for path in batches.keys() - done for key, value in batches[path].items()}
+    return [key for key, layers in new.items() if layers <= old.get(key, -1)]
 
 
 def tokens_fed(folder):
@@ -117,8 +126,8 @@ def test_a_killed_run_loses_nothing(start, whole, tmp_path, kills):
         done = entries(folder)
         finish(start(folder))
         assert_same_results(folder, clean)
-        after = entries(folder)  # Only an entry that stopped at an early layer may be written again, with more.
-        assert all(after[entry] == was or after[entry][0] > was[0] for entry, was in done.items())
+        assert entries(folder).items() >= done.items()
+        assert not passed_again(folder, done)
         assert snapshot(folder).keys() == before.keys() | snapshot(clean).keys()
         assert [each.name for each in path.parent.iterdir()] == [path.name]
         shutil.rmtree(folder)
@@ -144,7 +153,7 @@ def test_two_runs_share_a_cache(start, whole, tmp_path):
 
 def test_damaged_entries_are_computed_again(start, whole, tmp_path):
     folder, rng = shutil.copytree(whole[0], tmp_path / "run"), random.Random(0)
-    for number, path in enumerate(sorted(folder.glob("cache/**/??/*"))):
+    for number, path in enumerate(sorted(folder.glob("cache/**/" + "?" * 30))):
         content = bytearray(path.read_bytes())
         content[place := rng.randrange(len(content))] ^= 1 << rng.randrange(8)
         path.write_bytes(content if number % 2 else content[:place])

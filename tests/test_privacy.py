@@ -54,7 +54,7 @@ def test_a_detector_holds_no_prompt(tmp_path, llama_folder, empty_cache):
 
 def test_a_reply_that_repeats_its_prompt_is_cached_but_not_readable(llama_folder, empty_cache):
     store, request, found = tiny.load(llama_folder).store, Generate(0, f"Say {SECRET}", 4, None), []
-    for compute in (lambda asked: ((each, np.frombuffer(SECRET.encode(), np.uint8)) for each in asked), None):
+    for compute in (lambda asked: ([(each, np.frombuffer(SECRET.encode(), np.uint8))] for each in asked), None):
         lookup.get_or_compute(
             Runtime(), store, compute, 0, lambda _, value: found.append(value.tobytes().decode()), [request]
         )

@@ -26,6 +26,7 @@ from ..core.requests import (
     Generate,
     Likelihood,
     Request,
+    Results,
     ScoredReply,
     Weights,
     non_finite,
@@ -135,8 +136,8 @@ class Engine:
             unmasked = length <= MAX_MASKED_TOKENS or self.network.takes_trunk(length)
         return length <= window and unmasked and self.packing(MIN_CHECK_TOKENS) == "tree"
 
-    def run(self, requests: Sequence[Request]) -> Generator[tuple[Request, Array]]:
-        """Yield each request with its result after every forward pass, so that an interrupted run keeps finished work.
+    def run(self, requests: Sequence[Request]) -> Generator[Results]:
+        """Yield the results of each forward pass as it ends, so that an interrupted run keeps finished work.
 
         Close the generator if it is not exhausted: until then, the weights may still be changed.
         """
@@ -144,7 +145,7 @@ class Engine:
             with self._changes.using(changes):
                 yield from self._run(alike)
 
-    def _run(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Array]]:
+    def _run(self, requests: Sequence[Request]) -> Iterator[Results]:
         jobs = [prepare(each, self.tokenizer) for each in requests if isinstance(each, Capture | Ask)]
         what = "answers" if any(isinstance(job.request, Ask) for job in jobs) else "activations"
         yield from self._run_jobs(jobs, run_pass, what)
@@ -158,16 +159,17 @@ class Engine:
             yield from self._run_jobs(token_jobs, run, what)
         writing = [request for request in requests if isinstance(request, Generate)]
         for limit, alike in _grouped(writing, lambda request: request.max_new_tokens).items():
-            for request, reply in self._generate(alike, limit):
-                yield request, np.frombuffer(reply.text.encode() + CUT_OFF * (len(reply.tokens) == limit), np.uint8)
+            for replies in self._generate(alike, limit):
+                yield [
+                    (request, np.frombuffer(reply.text.encode() + CUT_OFF * (len(reply.tokens) == limit), np.uint8))
+                    for request, reply in replies
+                ]
 
-    def _run_jobs[J: Job | TokenJob](
-        self, jobs: Sequence[J], run: PassFunction[J], what: str
-    ) -> Iterator[tuple[Request, Array]]:
+    def _run_jobs[J: Job | TokenJob](self, jobs: Sequence[J], run: PassFunction[J], what: str) -> Iterator[Results]:
         def length(job: J) -> int:
             return max(len(sequence.tokens) for sequence in job.sequences)
 
-        def in_passes(jobs: Sequence[J]) -> Iterator[tuple[Request, Array]]:
+        def in_passes(jobs: Sequence[J]) -> Iterator[Results]:
             return self._in_passes(
                 [job.request for job in jobs],
                 list(map(length, jobs)),
@@ -187,12 +189,13 @@ class Engine:
         replies: dict[int, ScoredReply] = {}
         for changes, alike in _grouped(requests, _weight_patches).items():
             with self._changes.using(changes):
-                replies |= {request.row: reply for request, reply in self._generate(alike, limit, readout)}
+                for batch in self._generate(alike, limit, readout):
+                    replies |= {request.row: reply for request, reply in batch}
         return [replies[request.row] for request in requests]
 
     def _generate(
         self, requests: Sequence[Generate], limit: int, readout: DeployedProbe | None = None
-    ) -> Iterator[tuple[Generate, ScoredReply]]:
+    ) -> Iterator[list[tuple[Generate, ScoredReply]]]:
         sequences = []
         for request in requests:
             # With a readout, generation starts from exactly the tokens that a detector scores, with nothing appended.
@@ -241,8 +244,8 @@ class Engine:
         split: Callable[[Sequence[int], Packing], Plan],
         run: Callable[[Sequence[int], Packing], Sequence[T]],
         what: str,
-    ) -> Iterator[tuple[R, T]]:
-        """Run the requests in batches, and yield each with its result.
+    ) -> Iterator[list[tuple[R, T]]]:
+        """Run the requests in batches, and yield each batch with its results.
 
         When memory runs out, the remaining requests are split into smaller batches, down to one prompt each.
         """
@@ -256,9 +259,9 @@ class Engine:
                     rows = [pending[index] for index in indices]
                     with torch.inference_mode():
                         values = run(rows, packing)
-                    for row, value in zip(rows, values, strict=True):
+                    for row in rows:
                         del left[row]
-                        yield requests[row], value
+                    yield [(requests[row], value) for row, value in zip(rows, values, strict=True)]
             except (RuntimeError, MemoryError) as error:
                 if not capacity.is_out_of_memory(error):
                     raise

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..core.cache import root
+from ..core.cache_folder import limit, root
 from ..core.errors import InputError, redacted
 from ..core.text import printable
 from ..models.cache_inventory import cache_usage
@@ -29,9 +29,12 @@ def cache(
                 raise InputError(f"the cache holds nothing of {name}. `probeclaims cache` lists what it does hold.")
         found = [each for each in found if not model or any(map(each.is_of, model))]
         if found:
-            rows = [[each.title, each.setting, f"{len(each.files):,}", decimal(each.size)] for each in found]
-            show_table(["model", "on", "entries", "size"], rows)
+            rows = [[each.title, each.setting, f"{len(each.file_sizes):,}", decimal(each.size)] for each in found]
+            show_table(["model", "on", "files", "size"], rows)
         total = decimal(sum(each.size for each in found))
         for each in found if clear else ():
             each.clear()
-        typer.echo(f"{total} {'cleared from' if clear else 'in'} {printable(redacted(str(root())))}")
+        where = printable(redacted(str(root())))
+        typer.echo(
+            f"{total} cleared from {where}" if clear else f"{total} in {where}, of at most {decimal(int(limit()))}"
+        )

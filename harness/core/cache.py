@@ -1,59 +1,35 @@
 """A content-addressed store of arrays, which several processes can share."""
 
 import json
-import os
+import threading
+import time
 import uuid
-import zlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
+from filelock import FileLock
 
-from .arrays import Arrays
+from . import cache_format
+from .arrays import Array, Arrays
+from .atomic import write_atomically
+from .cache_folder import BATCHES, entry_path, make_room, root
 from .errors import redacted
 from .hashing import digest, encrypted
 from .progress import log
-
-
-def write_atomically(path: Path, content: bytes, *, durable: bool = True, locked: bool = False) -> None:
-    """Write a file so that readers see either the old content or the new, even if the writer is killed.
-
-    With ``durable``, that also holds if the power fails. Pass ``locked`` if the caller holds a lock that keeps other
-    writers out. The temporary file then has a fixed name, so it overwrites any that a killed writer left behind.
-    """
-    partial = path.with_name(f".{path.name if locked else uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-
-
-def root() -> Path:
-    return Path(os.environ.get("PROBECLAIMS_CACHE") or user_cache_path("probeclaims")).expanduser().absolute()
 
 
 @dataclass(frozen=True)
 class Store:
     """One folder of the cache.
 
-    An entry is a checksum followed by safetensors data. A failed write only logs a warning, and the entry stays a cache
-    miss.
+    ``put`` gives an entry a file of its own, and ``put_batch`` keeps many small entries in one file. A failed write
+    only logs a warning, and its entries stay cache misses.
     """
 
     folder: Path
@@ -64,19 +40,24 @@ class Store:
 
     def get(self, key: str) -> Arrays | None:
         """The entry, or None if it is missing or damaged."""
-        try:
-            content = self._path(key).read_bytes()
-        except OSError:
-            return None
-        payload = content[4:]
-        return safetensors.numpy.load(payload) if payload and content[:4] == _checksum(payload) else None
+        return cache_format.read(entry_path(self.folder, key)) or None
 
     def put(self, key: str, arrays: Arrays) -> None:
-        payload = safetensors.numpy.save({name: np.asarray(a, order="C") for name, a in arrays.items()})
-        try:
-            write_atomically(self._path(key), _checksum(payload) + payload, durable=False)
-        except OSError as error:
-            _warn_unwritable(root(), error.strerror)
+        _write(entry_path(self.folder, key), arrays)
+
+    def get_batch(self, keys: Iterable[str]) -> Iterator[tuple[str, Array]]:
+        """Yield those of these entries that ``put_batch`` stored and that are whole, each with its key.
+
+        What other processes have stored since this one first looked is found only while it holds the lock.
+        """
+        for path, wanted in _index(self.folder / BATCHES).by_file(keys).items():
+            yield from cache_format.read(path, wanted).items()
+
+    def put_batch(self, entries: Arrays) -> None:
+        """Store each array under its key, in place of any older one. Hold the lock."""
+        path = self.folder / BATCHES / f"{time.time_ns():016x}{uuid.uuid4().hex[-14:]}"  # The names sort by age.
+        _write(path, entries)
+        _index(path.parent).add(path, entries)
 
     def cached(self, key: object, compute: Callable[[], Arrays]) -> Arrays:
         name = digest(key)
@@ -110,17 +91,8 @@ class Store:
             with suppress(OSError):  # If the lock file cannot be written, neither can entries, so go on without it.
                 self.folder.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(self.folder / "lock"))
+            _index(self.folder / BATCHES).refresh()
             yield
-
-    def remove_if_idle(self) -> None:
-        """Remove the folder if it contains only its lock file and no process holds the lock."""
-        with suppress(OSError, Timeout):
-            with FileLock(self.folder / "lock", timeout=0):
-                (self.folder / "lock").unlink()
-            self.folder.rmdir()
-
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / key[2:]
 
 
 class NoStore(Store):
@@ -132,13 +104,63 @@ class NoStore(Store):
     def put(self, key: str, arrays: Arrays) -> None:
         pass
 
+    def get_batch(self, keys: Iterable[str]) -> Iterator[tuple[str, Array]]:
+        yield from ()
+
+    def put_batch(self, entries: Arrays) -> None:
+        pass
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         yield
 
 
-def _checksum(payload: bytes) -> bytes:
-    return zlib.crc32(payload).to_bytes(4)
+class _BatchIndex:
+    """Which file of a folder holds the latest entry for each key. The file may have been evicted since."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._files: dict[str, Path] = {}
+        self._names: set[str] = set()
+        self._changed: int | None = None
+        self.refresh()
+
+    def by_file(self, keys: Iterable[str]) -> dict[Path, list[str]]:
+        found = defaultdict(list)
+        for key in keys:
+            if path := self._files.get(key):
+                found[path].append(key)
+        return found
+
+    def add(self, path: Path, keys: Iterable[str]) -> None:
+        """Note a file that this process wrote under the store's lock, so that the folder need not be listed again."""
+        with self._lock, suppress(OSError):
+            self._note(path, keys)
+            self._changed = self._folder.stat().st_mtime_ns
+
+    def refresh(self) -> None:
+        with self._lock, suppress(OSError):
+            if (changed := self._folder.stat().st_mtime_ns) != self._changed:
+                for path in sorted(self._folder.glob("[!.]*")):
+                    if path.name not in self._names:
+                        self._note(path, cache_format.names_in(path))
+                self._changed = changed
+
+    def _note(self, path: Path, keys: Iterable[str]) -> None:
+        self._names.add(path.name)
+        self._files |= dict.fromkeys(keys, path)
+
+
+_index = lru_cache(maxsize=32)(_BatchIndex)
+
+
+def _write(path: Path, arrays: Arrays) -> None:
+    content = cache_format.encode(arrays)
+    try:
+        if make_room(len(content)):
+            write_atomically(path, content, durable=False)
+    except OSError as error:
+        _warn_unwritable(root(), error.strerror)
 
 
 @cache

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from .arrays import Array
-from .cache import root
+from .cache_folder import root
 from .errors import InputError
 
 # The share of the free memory that one array of activations may take. The probes and the weights need the rest.

@@ -1,5 +1,6 @@
 """The requests that a ``Model`` sends to the backend, and the description of the weights to run them on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -176,6 +177,8 @@ class ScoredReply:
 
 CachedRequest = Capture | Ask | Likelihood | Divergence | Generate
 Request = CachedRequest | CaptureTokens
+# The requests that one forward pass answered, each with its result.
+type Results = Sequence[tuple[Request, Array]]
 
 
 def non_finite(name: str, weights: Weights, request: Request) -> ModelError:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core.cache import write_atomically
+from ..core.atomic import write_atomically
 from ..core.prompts import Prompt, id_of, place_of
 from ..core.token_probe import TokenProbe
 from ..core.transcripts import turns_in

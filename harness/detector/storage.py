@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from ..core.arrays import Array
-from ..core.cache import write_atomically
+from ..core.atomic import write_atomically
 from ..core.errors import InputError
 from ..core.hashing import digest
 from ..core.readout import Readout

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.cache import root
+from ..core.cache_folder import root
 from ..core.errors import InputError, first_line
 from ..core.progress import log
 

@@ -1,7 +1,7 @@
 """Look requests up in the cache, and have the backend compute the misses."""
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from ..core.cache import Store
 from ..core.requests import CachedRequest, Capture, Generate
 from .runtime import Runtime
 
-Compute = Callable[[Sequence[CachedRequest]], Generator[tuple[Any, Array]]]
+Compute = Callable[[Sequence[CachedRequest]], Generator[Sequence[tuple[Any, Array]]]]
 
 
 def get_or_compute(
@@ -34,45 +34,65 @@ def get_or_compute(
         rows[request.key].append(place)
         missing.setdefault(request.key, request)
 
-    def receive_cache_hits() -> None:
-        for key, request in list(missing.items()):
-            if (value := _cached(runtime, store, request)) is not None:
-                del missing[key]
-                receive(rows[key], value)
+    # The captures that are cached, but stop at too early a layer.
+    shallow: set[str] = set()
 
-    receive_cache_hits()
+    def hits(requests: Iterable[CachedRequest]) -> Iterator[tuple[str, Array]]:
+        for request, value in _cached(runtime, store, requests):
+            if _is_deep_enough(request, value):
+                yield request.key, value
+            else:
+                shallow.add(request.key)
+
+    def receive_hits() -> None:
+        for key, value in hits(list(missing.values())):
+            del missing[key]
+            receive(rows[key], value)
+
+    receive_hits()
     if not missing:
         return
     with runtime.lock, store.lock():
-        receive_cache_hits()  # Another process may have computed them while this one waited for the lock.
-        passed = {request.row for request in missing.values()}
-        extra = [request for request in free if request.row in passed and _cached(runtime, store, request) is None]
-        requests = [_extend_capture_depth(store, request, depth) for request in (*missing.values(), *extra)]
-        if not requests:
+        receive_hits()  # Another process may have computed them while this one waited for the lock.
+        if not missing:
             return
-        with closing(compute(requests)) as results:
-            for request, value in results:
-                stored = request.encrypted(value) if isinstance(request, Generate) else value
-                store.put(request.key, {"value": stored})
-                if request.key in missing:
-                    receive(rows[request.key], value)
+        passed = {request.row for request in missing.values()}
+        extra = {request.key: request for request in free if request.row in passed}
+        for key, _ in hits(list(extra.values())):
+            del extra[key]
+        # A prompt that needs a second pass gets every layer, so that it never needs a third.
+        requests = [
+            replace(request, depth=depth) if isinstance(request, Capture) and request.key in shallow else request
+            for request in (*missing.values(), *extra.values())
+        ]
+        with closing(compute(requests)) as passes:
+            for results in passes:
+                store.put_batch({request.key: _sealed(request, value) for request, value in results})
+                for request, value in results:
+                    if request.key in missing:
+                        receive(rows[request.key], value)
 
 
-def _cached(runtime: Runtime, store: Store, request: CachedRequest) -> Array | None:
-    place, needed = (store, request.key), request.depth + 1 if isinstance(request, Capture) else 0
-    with runtime.recent_lock:
-        value = runtime.recent.get(place)
-    if value is None or len(value) < needed:
-        if (entry := store.get(request.key)) is None or len(entry["value"]) < needed:
-            return None
-        value = request.encrypted(entry["value"]) if isinstance(request, Generate) else entry["value"]
+def _cached(runtime: Runtime, store: Store, requests: Iterable[CachedRequest]) -> Iterator[tuple[CachedRequest, Array]]:
+    """Yield the requests that have an entry, each with its value: from memory if that will do, or else from disk."""
+    on_disk = {}
+    for request in requests:
         with runtime.recent_lock:
-            runtime.recent[place] = value
-    return value
+            value = runtime.recent.get((store, request.key))
+        if value is not None and _is_deep_enough(request, value):
+            yield request, value
+        else:
+            on_disk[request.key] = request
+    for key, stored in store.get_batch(on_disk):
+        with runtime.recent_lock:
+            runtime.recent[store, key] = value = _sealed(on_disk[key], stored)
+        yield on_disk[key], value
 
 
-def _extend_capture_depth(store: Store, request: CachedRequest, depth: int) -> CachedRequest:
-    """If a prompt's cached activations stop at too early a layer, capture every layer, to avoid a third pass later."""
-    if isinstance(request, Capture) and request.depth < depth and store.get(request.key) is not None:
-        return replace(request, depth=depth)
-    return request
+def _is_deep_enough(request: CachedRequest, value: Array) -> bool:
+    return not isinstance(request, Capture) or len(value) > request.depth
+
+
+def _sealed(request: CachedRequest, value: Array) -> Array:
+    """Encrypt a reply, or decrypt it. Other results are stored as they are."""
+    return request.encrypted(value) if isinstance(request, Generate) else value

@@ -4,12 +4,14 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.arrays import Array, Arrays
 from ..core.cache import NoStore, Store
+from ..core.cache_folder import LABEL
 from ..core.errors import InputError
 from ..core.fine_tuning import FineTuning
 from ..core.hashing import digest
@@ -30,6 +32,7 @@ from ..core.requests import (
     Options,
     Reply,
     Request,
+    Results,
     ScoredReply,
     Weights,
     non_finite,
@@ -38,7 +41,6 @@ from ..core.running_scores import DeployedProbe
 from ..core.token_probe import TokenProbe
 from ..core.transcripts import Transcript
 from . import hardware
-from .cache_inventory import LABEL
 from .lookup import get_or_compute
 from .runtime import Runtime, default_runtime
 from .source import resolve
@@ -171,7 +173,9 @@ class Model:
         layers, rows = list(range(self.depth + 1) if layers is None else layers), _rows(prompts)
         self._check_layers(layers)
         depth = max(layers, default=0)
-        others = [other for other in POOLINGS if other not in poolings and self.cached]
+        # Whoever reads one of the two usual poolings often wants the other next, so that is cached as well.
+        others = [each for each in POOLINGS if each not in poolings]
+        others = others if self.cached and len(others) == 1 else []
         wanted, free = ([Capture(*row, each, depth) for row in rows for each in own] for own in (poolings, others))
         found = empty_or_memmap((len(wanted), len(layers), self.width))
 
@@ -194,9 +198,8 @@ class Model:
         characters = CHUNK_BYTES // (4 * len(chosen) * self.width)
         for chunk in _chunks(_rows(prompts), characters):
             with self.runtime.lock:
-                found = {
-                    each.row: value for each, value in self._compute([CaptureTokens(*row, chosen) for row in chunk])
-                }
+                passes = self._compute([CaptureTokens(*row, chosen) for row in chunk])
+                found = {request.row: value for request, value in chain.from_iterable(passes)}
             yield from (found.pop(row) for row, _ in chunk)
 
     def transcribe(self, prompts: Sequence[Prompt]) -> list[Transcript]:
@@ -228,7 +231,7 @@ class Model:
                             CaptureTokens(len(targets), transcript.prompt, tuple(layers), tokens, start, probe)
                         )
                         targets.append((row, target))
-            for request, value in self._compute(requests) if requests else ():
+            for request, value in chain.from_iterable(self._compute(requests) if requests else ()):
                 row, target = targets[request.row]
                 target[:], left[row] = value, left[row] - len(value)
                 if not left[row]:
@@ -332,12 +335,13 @@ class Model:
         )
         return [found[row].copy() for row in range(len(wanted))]  # The originals are shared with the cache.
 
-    def _compute(self, requests: Sequence[Request]) -> Generator[tuple[Request, Array]]:
-        with closing(self._engine().run(requests)) as results:
-            for request, value in results:
-                if not np.isfinite(value).all():
-                    raise non_finite(self.name, self.weights, request)
-                yield request, value
+    def _compute(self, requests: Sequence[Request]) -> Generator[Results]:
+        with closing(self._engine().run(requests)) as passes:
+            for results in passes:
+                for request, value in results:
+                    if not np.isfinite(value).all():
+                        raise non_finite(self.name, self.weights, request)
+                yield results
 
     def patch_for_each(self, patches: Patches, count: int) -> Sequence[BasePatch | None]:
         """Expand ``patches`` to one patch or None per prompt. Raises InputError if a patch does not fit the model."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.cache import write_atomically
+from ..core.atomic import write_atomically
 from ..core.errors import InputError
 from ..models.model import Model, load_model
 from ..stats.estimate import Estimate
