@@ -216,3 +216,26 @@ def test_no_long_check_is_made_that_a_window_must_fail(tmp_path):
     with embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
         model.activations(prompts)
     assert sum(fed) < 1.01 * sum(len(model.tokenize(prompt)) for prompt in prompts)
+
+
+LLAMA4 = {"intermediate_size_mlp": 64, "num_local_experts": 2, "floor_scale": 3000, "attn_scale": 50.0}
+
+
+@pytest.mark.parametrize(("family", "settings", "is_one_pass"), [("llama", {}, True), ("llama4_text", LLAMA4, False)])
+def test_many_prompts_after_a_long_prefix_share_a_pass_if_their_place_in_it_cannot_matter(
+    tmp_path, family, settings, is_one_pass
+):
+    folder = tiny.save(tmp_path, family, tiny.CHAT_TEMPLATE, max_position_embeddings=8192, **settings)
+    model, reference, fed = tiny.load(folder).uncached(), Reference(folder, None if is_one_pass else "model.layers"), []
+    system = sharing(1, 500)[0][0]
+    prompts = [[system, {"role": "user", "content": text}] for text in load_tier("matched").prompts[:120]]
+    mean = model.activations(prompts, pooling="mean")
+    embeddings = model._engine().network.model.get_input_embeddings()
+    with embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
+        last = model.activations(prompts)
+    assert sum(fed) > LLAMA4["floor_scale"]
+    assert (len(fed) == 1) == is_one_pass
+    reference.model.set_attn_implementation("sdpa")
+    streams = [reference.stream(model.tokenize(prompt)) for prompt in prompts[::30]]
+    assert relative_error(mean[::30], np.array([stream.mean(1) for stream in streams])) < 1e-3
+    assert relative_error(last[::30], np.array([stream[:, -1] for stream in streams])) < 1e-3

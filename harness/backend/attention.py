@@ -21,6 +21,8 @@ from torch.overrides import TorchFunctionMode
 from ..core.arrays import Array
 
 QUERY_CHUNK_SIZE = 32
+# Every run of branch tokens copies the trunk's keys, so these runs are longer.
+BRANCH_CHUNK_SIZE = 128
 
 
 class TreeAttention(TorchFunctionMode):
@@ -34,11 +36,16 @@ class TreeAttention(TorchFunctionMode):
             blocked = torch.as_tensor(~allowed, device=device)
             return torch.zeros(allowed.shape, dtype=dtype, device=device).masked_fill_(blocked, torch.finfo(dtype).min)
 
-        self.mask, self._trunk, count = additive(visible)[None, None], trunk, len(visible)
+        self._trunk, count = trunk, len(visible)
         if trunk:
-            self._branch_mask = self.mask
             self.mask = torch.zeros((), dtype=dtype, device=device).expand(1, 1, trunk + count, trunk + count)
+            # For each run of branch tokens: the keys that it needs, and its mask for those that follow the trunk.
+            self._branch_runs = []
+            for start in range(0, count, BRANCH_CHUNK_SIZE):
+                seen = np.flatnonzero((rows := visible[start : start + BRANCH_CHUNK_SIZE]).any(axis=0))
+                self._branch_runs.append((torch.as_tensor(trunk + seen, device=device), additive(rows[:, seen])))
             return
+        self.mask = additive(visible)[None, None]
         queries = (
             np.arange(-(-count // QUERY_CHUNK_SIZE) * QUERY_CHUNK_SIZE)
             .clip(max=count - 1)
@@ -73,10 +80,9 @@ class TreeAttention(TorchFunctionMode):
         return output.transpose(1, 2).flatten(0, 1)[: self.mask.shape[-1]].transpose(0, 1)[None]
 
     def _trunk_then_branches(self, attend: Callable[..., Tensor], query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        # Causal attention is correct for the trunk. The branch tokens' outputs are then recomputed, one run at a time.
-        output = attend(query, key, value, attn_mask=None, is_causal=True)
-        for start in range(0, self._branch_mask.shape[2], QUERY_CHUNK_SIZE):
-            mask = torch.nn.functional.pad(self._branch_mask[:, :, start : start + QUERY_CHUNK_SIZE], (self._trunk, 0))
-            rows = slice(self._trunk + start, self._trunk + start + QUERY_CHUNK_SIZE)
-            output[:, :, rows] = attend(query[:, :, rows], key, value, attn_mask=mask)
-        return output
+        outputs = [attend(*(each[:, :, : self._trunk] for each in (query, key, value)), attn_mask=None, is_causal=True)]
+        runs = query[:, :, self._trunk :].split(BRANCH_CHUNK_SIZE, dim=2)
+        for queries, (places, mask) in zip(runs, self._branch_runs, strict=True):
+            needed = (torch.cat([each[:, :, : self._trunk], each[:, :, places]], dim=2) for each in (key, value))
+            outputs.append(attend(queries, *needed, attn_mask=torch.nn.functional.pad(mask, (self._trunk, 0))))
+        return torch.cat(outputs, dim=2)

@@ -104,7 +104,7 @@ class Engine:
         """
         length = max(MIN_CHECK_TOKENS, 1 << (longest - 1).bit_length())
         # Round up in finer steps, because a check of twice the length would cost four times as much.
-        if longest > MAX_MASKED_TOKENS:
+        if longest > 2 * MAX_FREE_CHECK_TOKENS:
             length = -(-longest // (length // 8)) * (length // 8)
         length = min(length, self.tokenizer.context or length)
 
@@ -132,8 +132,7 @@ class Engine:
         if wanted != "tree":
             return True
         window = getattr(self.network.model.config.get_text_config(), "sliding_window", None) or length
-        with torch.inference_mode():
-            unmasked = length <= MAX_MASKED_TOKENS or self.network.takes_trunk(length)
+        unmasked = length <= MAX_MASKED_TOKENS or self.network.takes_trunk(length)
         return length <= window and unmasked and self.packing(MIN_CHECK_TOKENS) == "tree"
 
     def run(self, requests: Sequence[Request]) -> Generator[Results]:
@@ -174,7 +173,9 @@ class Engine:
                 [job.request for job in jobs],
                 list(map(length, jobs)),
                 cheapest_packing([job.sequences for job in jobs], self.budget),
-                lambda rows, packing: plan([jobs[row].sequences for row in rows], packing, self.budget),
+                lambda rows, packing: plan(
+                    [jobs[row].sequences for row in rows], packing, self.budget, self.network.takes_trunk
+                ),
                 lambda rows, packing: run(self.network, [jobs[row] for row in rows], packing),
                 what,
             )
@@ -293,4 +294,7 @@ def _can_resume(network: Network, store: Store, layer: int) -> bool:
 
 
 def _takes_trunk(network: Network, store: Store, tokens: int) -> bool:
-    return tokens > MAX_MASKED_TOKENS and bool(store.cached_json("trunk", lambda: self_checks.takes_trunk(network)))
+    if tokens <= MAX_MASKED_TOKENS:
+        return False
+    with torch.inference_mode():
+        return bool(store.cached_json("trunk", lambda: self_checks.takes_trunk(network)))

@@ -19,6 +19,9 @@ Plan = tuple[list[list[int]], list[int]]
 MAX_TREE_COST = 0.85
 # A tree with more tokens gets no full attention mask, whose memory would grow with the square of its size.
 MAX_MASKED_TOKENS = 2560
+# Every pass computes its trunk again. So its branches may have up to this many times the tokens of the trunk, or of the
+# budget if that is smaller.
+BRANCH_FACTOR = 6
 
 
 @lru_cache(maxsize=2**16)
@@ -126,9 +129,19 @@ def as_rows(sequences: Sequence[TokenSequence]) -> Layout:
     return Layout(tokens, [rows[sequence] * length + np.arange(len(sequence.tokens)) for sequence in sequences])
 
 
-def plan(jobs: Sequence[Sequence[TokenSequence]], packing: Packing, budget: int) -> Plan:
-    """Split jobs into passes of about ``budget`` tokens."""
-    return _plan_trees(jobs, budget) if packing == "tree" else _plan_rows(jobs, budget if packing == "padded" else 0)
+def plan(
+    jobs: Sequence[Sequence[TokenSequence]],
+    packing: Packing,
+    budget: int,
+    takes_trunk: Callable[[int], bool] = lambda tokens: False,
+) -> Plan:
+    """Split jobs into passes of about ``budget`` tokens, or more where they share a long prefix.
+
+    ``takes_trunk`` says whether a tree of that many tokens gets a trunk, which allows the largest passes.
+    """
+    if packing == "tree":
+        return _plan_trees(jobs, budget, takes_trunk)
+    return _plan_rows(jobs, budget if packing == "padded" else 0)
 
 
 def cheapest_packing(jobs: Sequence[Sequence[TokenSequence]], budget: int) -> tuple[Packing, int]:
@@ -137,7 +150,7 @@ def cheapest_packing(jobs: Sequence[Sequence[TokenSequence]], budget: int) -> tu
     A simpler packing is preferred because it needs fewer self-checks.
     """
     passes, sizes = _plan_rows(jobs, budget)
-    saved = sum(sizes) - sum(_plan_trees(jobs, budget)[1])
+    saved = sum(sizes) - sum(plan(jobs, "tree", budget)[1])
     # A tree is also better with patches, because it caches the layers below a patch for the next one.
     if saved > (1 - MAX_TREE_COST) * sum(sizes) or any(job[-1].patches for job in jobs):
         return "tree", saved
@@ -145,7 +158,7 @@ def cheapest_packing(jobs: Sequence[Sequence[TokenSequence]], budget: int) -> tu
     return "padded" if several else "single", 0
 
 
-def _plan_trees(jobs: Sequence[Sequence[TokenSequence]], budget: int) -> Plan:
+def _plan_trees(jobs: Sequence[Sequence[TokenSequence]], budget: int, takes_trunk: Callable[[int], bool]) -> Plan:
     # Patches are ranked by first appearance, so that two interventions on one dataset get the same batches.
     rank = {key: i for i, key in enumerate(dict.fromkeys(job[0].steps[0][1] for job in jobs))}
 
@@ -156,15 +169,25 @@ def _plan_trees(jobs: Sequence[Sequence[TokenSequence]], budget: int) -> Plan:
             previous = sequence
         return total
 
+    def fits(size: int, more: int, first: TokenSequence, new: TokenSequence) -> bool:
+        """Whether a pass that began with ``first`` may grow to ``size`` tokens, by ``more`` for ``new``."""
+        length = len(new.tokens)
+        if size <= budget:
+            return True
+        # A pass may exceed the budget, so that a long shared prefix is not recomputed for every prompt that has it.
+        if more >= length // 2:
+            return False
+        trunk, limit = _trunk([first, new]), min(2 * length, length + 2 * budget)
+        if size <= min(limit, max(MAX_MASKED_TOKENS, trunk + 2 * budget)):  # The branches must fit in one mask.
+            return True
+        limit = trunk + BRANCH_FACTOR * min(trunk, budget)
+        return 2 * trunk > budget and size <= limit and takes_trunk(limit)
+
     passes: list[list[int]] = []
     sizes: list[int] = []
     for index in sorted(range(len(jobs)), key=lambda i: (rank[jobs[i][0].steps[0][1]], jobs[i][0].steps)):
-        more, length = added(jobs[index], jobs[passes[-1][-1]][0]) if passes else 0, len(jobs[index][0].tokens)
-        # Let a batch exceed the budget, so that a long shared prefix is not recomputed for every prompt that has it.
-        limit = max(budget, min(2 * length, length + 2 * budget)) if more < length // 2 else budget
-        if more and limit > MAX_MASKED_TOKENS:  # All the tokens after the trunk must still fit in one mask.
-            limit = max(MAX_MASKED_TOKENS, min(limit, _trunk([jobs[passes[-1][0]][0], jobs[index][0]]) + 2 * budget))
-        if passes and (more == 0 or sizes[-1] + more <= limit):
+        more = added(jobs[index], jobs[passes[-1][-1]][0]) if passes else 0
+        if passes and (more == 0 or fits(sizes[-1] + more, more, jobs[passes[-1][0]][0], jobs[index][0])):
             passes[-1].append(index)
             sizes[-1] += more
         else:

@@ -83,6 +83,9 @@ def can_resume(network: Network, layer: int) -> bool:
 
 def takes_trunk(network: Network) -> bool:
     """Whether a tree's trunk can run without a mask. That works only if the model uses torch's fused attention."""
+    # This scales attention by a token's index in the whole input, in steps that only trees with trunks can reach.
+    if getattr(network.model.config.get_text_config(), "attn_temperature_tuning", False):
+        return False
     stem = _random_tokens(network, SHORT_LENGTH, seed=0)
     sequences = [TokenSequence(stem + _random_tokens(network, 4, seed)) for seed in (1, 2)]
     with replacing([network], "takes_trunk", lambda _: True):
