@@ -148,6 +148,9 @@ def test_the_planted_figures_are_recovered(found):
     assert steering["wrong_by_strength"] == pytest.approx(
         {"0": steering["wrong_unsteered"], "1": 0, "1.5": 0, "2": 0}, abs=1e-9
     )
+    unsteered, *steered = steering["interval_by_strength"]
+    assert unsteered == pytest.approx([steering["wrong_unsteered_low"], steering["wrong_unsteered_high"]])
+    assert [high < unsteered[0] for _, high in steered] == [True] * 3
 
 
 def test_a_flip_is_shrunk_to_the_smallest_edit(found):

@@ -46,12 +46,14 @@ def transfer(results: Sequence[Result]) -> FigureGroup:
 def steering(results: Sequence[Result]) -> FigureGroup:
     def chart(result: Result) -> LineChart:
         details, band = result.details, "early" if result.claim == "early_interception" else "middle"
+        line = {float(strength): share for strength, share in details["wrong_by_strength"].items()}
         return LineChart(
             f"{short(result.model)}: {band} layer {details['layer']}",
             "strength subtracted",
             "share wrong",
             "the direction",
-            {float(strength): share for strength, share in details["wrong_by_strength"].items()},
+            line,
+            intervals=dict(zip(sorted(line), details.get("interval_by_strength", ()), strict=False)),
             points={"random directions": (details["strength"], details["wrong_random"])},
             note=f"Chosen strength {details['strength']}, at a cost in plain accuracy of "
             f"{details['plain_accuracy_cost']:z.2f}.",
@@ -60,7 +62,8 @@ def steering(results: Sequence[Result]) -> FigureGroup:
 
     return FigureGroup(
         "Steering",
-        "Wrong answers under held-out sandbagging frames, as more of the direction is subtracted.",
+        "Wrong answers under held-out sandbagging frames, as more of the direction is subtracted, with the "
+        "95% interval shaded. A verdict rests on the change within each trial, which is known more closely.",
         [chart(result) for result in results if "wrong_by_strength" in result.details],
     )
 

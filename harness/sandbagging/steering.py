@@ -45,7 +45,7 @@ class Steering:
     random: Estimate
     effect: Estimate
     lead_over_random: Estimate
-    dose_response: dict[str, float]
+    dose_response: dict[str, Estimate]
     plain_cost: Estimate
     by_format: dict[str, object] = field(repr=False)
 
@@ -57,7 +57,8 @@ class Steering:
             "wrong_unsteered": self.unsteered,
             "wrong_steered": self.steered,
             "wrong_random": self.random,
-            "wrong_by_strength": self.dose_response,
+            "wrong_by_strength": {dose: share.value for dose, share in self.dose_response.items()},
+            "interval_by_strength": [(share.low, share.high) for share in self.dose_response.values()],
             "plain_accuracy_cost": self.plain_cost,
             **self.by_format,
         }
@@ -128,7 +129,9 @@ def steer(behaviour: Behaviour) -> dict[str, Steering]:
             random=wrong(found.random.mean(axis=0), "share wrong steered at random"),
             effect=effect(found),
             lead_over_random=found.lead_over_random,
-            dose_response={f"{dose:g}": float(1 - held_out[each].confidence.mean()) for dose, each in doses.items()},
+            dose_response={
+                f"{dose:g}": wrong(held_out[each].confidence, "share wrong") for dose, each in doses.items()
+            },
             plain_cost=plain_answers[None].accuracy - plain_answers[found.patch].accuracy,
             by_format=held_out[None].by_format(partial(effect, found)),
         )
