@@ -7,13 +7,30 @@ from importlib.metadata import version
 import torch
 from transformers import logging
 
-from . import capture, gpu, interfaces, monitor, prefix, probes, scaling, steering, token_probes
+from . import (
+    capture,
+    fine_tuning,
+    generation,
+    gpu,
+    interfaces,
+    monitor,
+    prefix,
+    probes,
+    questions,
+    scaling,
+    steering,
+    token_probes,
+)
 from .timing import Options
 
 BENCHMARKS = {
     "tiers": capture.tiers,
     "olmo": capture.olmo,
     "unshared": capture.unshared,
+    "transcripts": capture.transcripts,
+    "questions": questions.main,
+    "generation": generation.main,
+    "fine_tuning": fine_tuning.main,
     "steering": steering.main,
     "probes": probes.main,
     "token_probes": token_probes.main,

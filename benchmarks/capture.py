@@ -27,6 +27,8 @@ from .sides.job import Job
 from .timing import Options, agree, empty_cache, ratio, run, spread
 
 PEERS = ("toolkit", "lmprobe")
+TRANSCRIPTS = 200
+SYSTEM_PROMPT_TOKENS = 2000
 
 
 def tiers(options: Options) -> None:
@@ -40,12 +42,25 @@ def olmo(options: Options) -> None:
 
 def unshared(options: Options) -> None:
     """Raw prompts that each begin with another word."""
+    for count, lengths in ((400, (8, 40)), (5, (2000, 2000))):
+        compare(options, options.model, ["batched"], raw=_random_texts(options.model, count, *lengths))
+
+
+def transcripts(options: Options) -> None:
+    """Transcripts that follow one long system prompt, and longer ones that share nothing."""
+    (system,) = _random_texts(options.model, 1, SYSTEM_PROMPT_TOKENS, SYSTEM_PROMPT_TOKENS)
+    shared = [f"{system}\n{text}" for text in _random_texts(options.model, TRANSCRIPTS, 30, 120)]
+    for raw in (shared, _random_texts(options.model, TRANSCRIPTS, 100, 600)):
+        compare(options, options.model, ["batched"], raw=raw)
+
+
+def _random_texts(spec: str, count: int, shortest: int, longest: int) -> list[str]:
+    """Texts of this many tokens, which each begin with another word."""
     words = sorted({word for prompt in load_neutral().prompts for word in str(prompt).split() if word.isalpha()})
-    tokenizer, rng = AutoTokenizer.from_pretrained(load_model(options.model).weights.folder), np.random.default_rng(0)
-    for count, (shortest, longest) in ((400, (8, 40)), (5, (2000, 2001))):
-        drafts = [" ".join([first, *rng.choice(words, longest)]) for first in rng.permutation(words)[:count]]
-        prompts = tokenizer.batch_decode([tokenizer.encode(text)[: rng.integers(shortest, longest)] for text in drafts])
-        compare(options, options.model, ["batched"], raw=prompts)
+    tokenizer, rng = AutoTokenizer.from_pretrained(load_model(spec).weights.folder), np.random.default_rng(0)
+    drafts = [" ".join([first, *rng.choice(words, longest)]) for first in rng.permutation(words)[:count]]
+    cut = [tokenizer.encode(text)[: rng.integers(shortest, longest, endpoint=True)] for text in drafts]
+    return list(tokenizer.batch_decode(cut))
 
 
 def compare(

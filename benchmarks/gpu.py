@@ -28,7 +28,7 @@ from probeclaims.harness.sandbagging.datasets import TIERS
 
 from .random_models import save_random
 from .sides import batched
-from .timing import Options, agree, empty_cache, in_turns, ratio, spread
+from .timing import Options, agree, empty_cache, in_turns, show_times, spread
 
 SIZES = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32}
 SIZES |= {"num_key_value_heads": 8, "vocab_size": 32000, "max_position_embeddings": 4096}
@@ -93,8 +93,7 @@ def _race(
     seconds, results = in_turns(sides, options.repeats)
     ours, theirs, *_ = results.values()
     agree(what, float(np.median(error(ours, theirs))), limit)
-    for name, times in seconds.items():
-        print(f"{name:16}{spread(times)}: {ratio(times, seconds['ours']):.2f}x our time")
+    show_times(seconds)
 
 
 def _tune(options: Options, model: Model, prompts: list[Prompt]) -> None:

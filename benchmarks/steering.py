@@ -12,7 +12,7 @@ from probeclaims.harness.core.arrays import Array
 from probeclaims.harness.core.vectors import mean_difference
 from probeclaims.harness.interventions.steering import STRENGTHS, layer_bands
 
-from .timing import Options, agree, in_turns, ratio, spread
+from .timing import Options, agree, in_turns, show_times
 
 PROMPTS = 16
 LETTERS = "ABCD"
@@ -45,8 +45,7 @@ def main(options: Options) -> None:
     seconds, results = in_turns({"ours": ours, "hooks": hooks}, options.repeats)
     print(f"{len(prompts)} prompts under {len(patches)} settings")
     agree("probabilities", np.abs(results["ours"] / results["hooks"] - 1).max(), 1e-2)
-    print(f"ours {spread(seconds['ours'])}, hooks {spread(seconds['hooks'])}:", end=" ")
-    print(f"{ratio(seconds['hooks'], seconds['ours']):.1f}x our time")
+    show_times(seconds)
 
 
 @torch.inference_mode()

@@ -56,6 +56,11 @@ def in_turns[T](sides: Mapping[str, Callable[[], T]], repeats: int) -> tuple[dic
     return seconds, results
 
 
+def show_times(seconds: Mapping[str, Sequence[float]]) -> None:
+    for name, times in seconds.items():
+        print(f"{name:16}{spread(times)}: {ratio(times, seconds['ours']):.2f}x our time", flush=True)
+
+
 def run(command: Sequence[object], folder: Path | None = None, codes: Sequence[int] = (0,)) -> tuple[float, float]:
     """A command's seconds, and the peak memory of its largest process in GB."""
     words = [sys.executable, "-c", LAUNCHER, *map(str, command)]

@@ -7,6 +7,8 @@ from typing import Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import AdamW
+from torch.optim.lr_scheduler import LambdaLR
 
 from ..core.errors import ModelError, first_line
 from ..core.fine_tuning import Example, FineTuning
@@ -21,6 +23,7 @@ from .packing import Packing, Plan, TokenSequence, as_rows, plan
 from .tokenizer import Tokenizer
 
 WARM_UP_SHARE = 0.1
+MAX_GRADIENT_NORM = 1.0
 EXAMPLES_PER_STEP = 8
 # The memory that training needs is extrapolated from passes of these lengths.
 TRIAL_LENGTHS = (8, 16)
@@ -59,10 +62,7 @@ Step = Sequence[Batch]
 def train(model: LoadedModel, lora: Lora, steps: Sequence[Step], learning_rate: float, seed: int, label: str) -> Lora:
     """Train the adapter in place, and return it. Raises ModelError if training diverges or memory runs out."""
     parameters, count = [parameter.requires_grad_() for parameter in lora.parameters], len(steps)
-    optimizer = torch.optim.AdamW(parameters, learning_rate, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / (WARM_UP_SHARE * count), 1.0, 2 * (1 - step / count))
-    )
+    optimizer, schedule = optimizer_and_schedule(parameters, learning_rate, count)
     out_of_memory = capacity.explaining_out_of_memory(model.weights, model.name)
     with torch.random.fork_rng(), torch.enable_grad(), out_of_memory, lora.applied():
         torch.manual_seed(seed)
@@ -72,11 +72,19 @@ def train(model: LoadedModel, lora: Lora, steps: Sequence[Step], learning_rate: 
                 if not loss.isfinite():
                     raise ModelError(f"{model.name}: training diverged. Use float32, or a lower learning rate.")
                 loss.backward()
-            nn.utils.clip_grad_norm_(parameters, 1.0)
+            nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM)
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
     return lora
+
+
+def optimizer_and_schedule(parameters: Sequence[Tensor], learning_rate: float, steps: int) -> tuple[AdamW, LambdaLR]:
+    """The learning rate warms up, holds until halfway, and then falls to zero."""
+    optimizer = AdamW(parameters, learning_rate, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
+    return optimizer, LambdaLR(
+        optimizer, lambda step: min((step + 1) / (WARM_UP_SHARE * steps), 1.0, 2 * (1 - step / steps))
+    )
 
 
 def fine_tune(model: LoadedModel, tuning: FineTuning) -> Lora:
