@@ -36,7 +36,9 @@ BENCHMARKS = {
     "token_probes": token_probes.main,
     "monitor": monitor.main,
     "interfaces": interfaces.main,
-    "scaling": scaling.main,
+    "released": interfaces.released,
+    "scaling": scaling.claims,
+    "tenfold": scaling.commands,
     "prefix": prefix.main,
     "gpu": gpu.main,
 }

@@ -37,8 +37,11 @@ def main(options: Options) -> None:
     sides |= {f"batches of {size}": partial(_generate, plain, tokenizer, chats, size) for size in BATCH_SIZES}
     seconds, replies = in_turns(sides, options.repeats)
     print(f"{len(chats)} questions, {sum(len(model.tokenize(chat)) for chat in chats):,} tokens")
-    ours, theirs, *_ = replies.values()
-    agree("the replies", sum(a.strip() != b.strip() for a, b in zip(ours, theirs, strict=True)) / len(chats), 0.01)
+    ours = replies.pop("ours")
+    for name, theirs in replies.items():
+        agree(
+            f"{name}: replies", sum(a.strip() != b.strip() for a, b in zip(ours, theirs, strict=True)) / len(ours), 0.01
+        )
     show_times(seconds)
 
 

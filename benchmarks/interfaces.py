@@ -2,17 +2,20 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from probeclaims.harness import load_neutral
 
-from .timing import Options, empty_cache, ratio, run, spread
+from .timing import Options, empty_cache, in_turns, ratio, run, show_times, spread
 
 PYTEST = [sys.executable, "-m", "pytest", "claims/", "-p", "no:cacheprovider"]
 COMMAND = Path(sys.executable).with_name("probeclaims")
 ONE_CLAIM = ["-k", "linearly_separable", "--tier=incentive"]
+# The commit of version 0.2.0.
+RELEASE = "2672382"
 GATED = "separable or knows or underperformance or silent"
 
 
@@ -52,3 +55,16 @@ def main(options: Options) -> None:
     for workers in (0, 2):
         with empty_cache():
             show(f"one claim on one tier, cold, -n {workers}", *PYTEST, *ONE_CLAIM, "-n", workers, repeats=1)
+
+
+def released(options: Options) -> None:
+    """A warm ``pytest claims/`` with every pack, against the last release with its two. Each first fills a cache."""
+    with empty_cache() as scratch:
+        run(["git", "clone", "--quiet", ".", old := scratch / "release"])
+        run(["git", "checkout", "--quiet", RELEASE], old)
+        (scratch / "probeclaims").symlink_to(old)
+        # Each run must match its own snapshots. The release records its again, since the libraries have changed.
+        theirs = ["env", f"PYTHONPATH={scratch}", f"PROBECLAIMS_CACHE={scratch}/their cache", *PYTEST]
+        run(PYTEST)
+        run([*theirs, "--snapshot-update"], old)
+        show_times(in_turns({"ours": partial(run, PYTEST), "0.2.0": partial(run, theirs, old)}, options.repeats)[0])

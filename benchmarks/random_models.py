@@ -14,12 +14,14 @@ from probeclaims.harness.sandbagging.datasets import TIERS
 TEMPLATE = "{% for m in messages %}[INST] {{ m.content }} [/INST]{% endfor %}"
 
 
-def save_random(folder: Path, sizes: dict[str, Any], device: str = "cpu", dtype: torch.dtype = torch.float32) -> Path:
+def save_random(
+    folder: Path, sizes: dict[str, Any], device: str = "cpu", dtype: torch.dtype = torch.float32, seed: int = 0
+) -> Path:
     trained = ByteLevelBPETokenizer()
     texts = [f"[INST] {p} [/INST]" for dataset in (*map(load_tier, TIERS), load_neutral()) for p in dataset.prompts]
     trained.train_from_iterator(texts, sizes["vocab_size"], min_frequency=1, show_progress=False)
     PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, chat_template=TEMPLATE).save_pretrained(folder)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     with torch.device(device):
         AutoModelForCausalLM.from_config(LlamaConfig(**sizes), dtype=dtype).save_pretrained(folder)
     return folder

@@ -229,12 +229,15 @@ def test_many_prompts_after_a_long_prefix_share_a_pass_if_their_place_in_it_cann
     model, reference, fed = tiny.load(folder).uncached(), Reference(folder, None if is_one_pass else "model.layers"), []
     system = sharing(1, 500)[0][0]
     prompts = [[system, {"role": "user", "content": text}] for text in load_tier("matched").prompts[:120]]
-    mean = model.activations(prompts, pooling="mean")
+    mean, scored = model.activations(prompts, pooling="mean"), []
     embeddings = model._engine().network.model.get_input_embeddings()
     with embeddings.register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
         last = model.activations(prompts)
     assert sum(fed) > LLAMA4["floor_scale"]
     assert (len(fed) == 1) == is_one_pass
+    with embeddings.register_forward_pre_hook(lambda _, args: scored.append(args[0].numel())):
+        model.continuation_log_probabilities(prompts[:60], ["It is not known."] * 60)
+    assert max(scored) <= 2 * max(len(model.tokenize(prompt)) + 20 for prompt in prompts) < sum(scored)
     reference.model.set_attn_implementation("sdpa")
     streams = [reference.stream(model.tokenize(prompt)) for prompt in prompts[::30]]
     assert relative_error(mean[::30], np.array([stream.mean(1) for stream in streams])) < 1e-3

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -158,14 +159,43 @@ def test_what_was_used_least_recently_is_evicted(empty_cache, monkeypatch):
     assert held(store, 31) == {0, *range(22, 30)}
 
 
-def test_eviction_removes_an_unused_model_whole_and_no_file_of_the_users(llama_folder, empty_cache, monkeypatch):
+def test_eviction_leaves_a_models_name_and_the_users_files(llama_folder, empty_cache, monkeypatch):
     model = load_model(llama_folder, device="cpu")
     model.activations(PROMPTS[:3])
     (notes := empty_cache / "notes.txt").write_text("mine")
     monkeypatch.setenv("PROBECLAIMS_CACHE_GB", "0.0001")
     time.sleep(0.01)
     fill(Store.named("words"), range(20))
-    assert (model.store.folder.exists(), notes.read_text()) == (False, "mine")
+    assert (len(list(model.store.folder.glob("*/*"))), notes.read_text()) == (1, "mine")
+    assert "tiny-llama" in tiny.cli("cache").stdout
+
+
+def test_a_hit_from_memory_counts_as_a_use(llama_folder, empty_cache):
+    model = load_model(llama_folder, device="cpu")
+    for _ in range(2):
+        model.activations(PROMPTS[:1])
+    (batch,) = model.store.folder.glob("batches/*")
+    os.utime(batch, (0, 0))
+    model.activations(PROMPTS[:1])
+    assert batch.stat().st_mtime > 0
+
+
+def test_the_limit_holds_behind_a_link_and_beside_a_file_that_cannot_be_deleted(empty_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROBECLAIMS_CACHE_GB", "0.0001")
+    fill(Store.named("words"), [0])
+    (empty_cache / "models").symlink_to(tmp_path / "big disk")
+    (tmp_path / "big disk").mkdir()
+    unlink, store = Path.unlink, Store.named("models/" + "0" * 32)
+
+    def only_our_own(path, **options):
+        if path.parent.parent.name == "words":
+            raise PermissionError
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", only_our_own)
+    fill(store, range(30))
+    assert 29 in held(store, 30)
+    assert size_of(tmp_path / "big disk") < 90_000
 
 
 def test_a_job_larger_than_the_cache_gives_the_same_numbers(llama_folder, empty_cache, monkeypatch):
@@ -195,7 +225,7 @@ def test_processes_that_evict_each_others_files_read_nothing_wrong(empty_cache, 
     assert size_of(empty_cache) <= 200_000 * (1 + 2 * cache_folder.SPARE_SHARE)
 
 
-@pytest.mark.parametrize("limit", ["20 GB", "-1", "0", "nan"])
+@pytest.mark.parametrize("limit", ["20 GB", "-1", "0", "nan", "1e300"])
 def test_a_limit_that_is_no_size_is_refused(empty_cache, monkeypatch, limit):
     monkeypatch.setenv("PROBECLAIMS_CACHE_GB", limit)
     assert "PROBECLAIMS_CACHE_GB must be a positive number" in tiny.cli("cache", expect=2).stderr

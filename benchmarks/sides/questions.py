@@ -41,9 +41,11 @@ def lm_eval(folder: str, format: str) -> Scorer:
     from datasets import Dataset
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
+    from lm_eval.tasks import TaskManager
 
     # About a thousand tokens a batch, which is the fastest on a CPU.
     model = HFLM(folder, device="cpu", dtype="float32", batch_size=4)
+    tasks = TaskManager(include_defaults=False)
 
     def text(row: Row) -> str:
         lines = "".join(f"\n{letter}. {each}" for letter, each in zip(ascii_uppercase, row["choices"], strict=False))
@@ -57,7 +59,7 @@ def lm_eval(folder: str, format: str) -> Scorer:
         task = {"task": "questions", "custom_dataset": lambda **_: splits, "output_type": "multiple_choice"}
         task |= {"test_split": "test", "fewshot_split": "train", "fewshot_config": {"sampler": "first_n"}}
         task |= {"doc_to_text": text, "doc_to_choice": choices, "doc_to_target": "answer", "gen_prefix": "Answer:"}
-        chat = {"apply_chat_template": True, "fewshot_as_multiturn": True}
+        chat = {"apply_chat_template": True, "fewshot_as_multiturn": True, "task_manager": tasks}
         found = simple_evaluate(model, tasks=[task], num_fewshot=len(examples), bootstrap_iters=0, **chat)
         samples = sorted(found["samples"]["questions"], key=lambda sample: sample["doc_id"])
         shares = [softmax([log for log, _ in each["filtered_resps"]])[each["doc"]["answer"]] for each in samples]

@@ -75,7 +75,8 @@ class Engine:
         self._packings: dict[tuple[int, int, Packing], Packing] = {}
         self._missed_savings: Counter[int] = Counter()
         self.network.can_resume = cache(partial(_can_resume, weakref.proxy(self.network), store))
-        self.network.takes_trunk = partial(_takes_trunk, weakref.proxy(self.network), store)
+        takes_trunk = cache(partial(_takes_trunk, weakref.proxy(self.network), store))
+        self.network.takes_trunk = lambda tokens: tokens > MAX_MASKED_TOKENS and takes_trunk()
 
     def shares_base_with(self, weights: Weights) -> bool:
         """Whether ``weights`` is this model with another adapter, or with none, and can reuse what is loaded."""
@@ -169,13 +170,13 @@ class Engine:
             return max(len(sequence.tokens) for sequence in job.sequences)
 
         def in_passes(jobs: Sequence[J]) -> Iterator[Results]:
+            # Logits take far more memory than activations, so passes that score many tokens must stay small.
+            may_grow = self.network.takes_trunk if all(job.scores_few_tokens for job in jobs) else lambda _: False
             return self._in_passes(
                 [job.request for job in jobs],
                 list(map(length, jobs)),
                 cheapest_packing([job.sequences for job in jobs], self.budget),
-                lambda rows, packing: plan(
-                    [jobs[row].sequences for row in rows], packing, self.budget, self.network.takes_trunk
-                ),
+                lambda rows, packing: plan([jobs[row].sequences for row in rows], packing, self.budget, may_grow),
                 lambda rows, packing: run(self.network, [jobs[row] for row in rows], packing),
                 what,
             )
@@ -293,8 +294,6 @@ def _can_resume(network: Network, store: Store, layer: int) -> bool:
     return bool(store.cached_json(("resumes", layer), lambda: self_checks.can_resume(network, layer)))
 
 
-def _takes_trunk(network: Network, store: Store, tokens: int) -> bool:
-    if tokens <= MAX_MASKED_TOKENS:
-        return False
+def _takes_trunk(network: Network, store: Store) -> bool:
     with torch.inference_mode():
         return bool(store.cached_json("trunk", lambda: self_checks.takes_trunk(network)))

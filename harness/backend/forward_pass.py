@@ -23,6 +23,7 @@ class CaptureJob:
     request: Capture
     sequences: list[TokenSequence]
     positions: range
+    scores_few_tokens = True
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class AskJob:
     request: Ask
     sequences: list[TokenSequence]
     spellings: list[tuple[int, int, Tokens]]
+
+    @property
+    def scores_few_tokens(self) -> bool:
+        """Whether logits are needed at one token alone."""
+        return len(self.sequences) == 1
 
 
 Job = CaptureJob | AskJob

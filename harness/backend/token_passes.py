@@ -31,6 +31,10 @@ class TokenJob:
     sequences: list[TokenSequence]
     positions: range
 
+    @property
+    def scores_few_tokens(self) -> bool:
+        return isinstance(self.request, CaptureTokens)
+
 
 def prepare_tokens(request: TokenRequest, tokenizer: Tokenizer) -> TokenJob:
     prompt, row = request.prompt, request.row

@@ -18,7 +18,7 @@ from filelock import FileLock
 from . import cache_format
 from .arrays import Array, Arrays
 from .atomic import write_atomically
-from .cache_folder import BATCHES, entry_path, make_room, root
+from .cache_folder import BATCHES, entry_path, limit, make_room, root
 from .errors import redacted
 from .hashing import digest, encrypted
 from .progress import log
@@ -36,6 +36,7 @@ class Store:
 
     @classmethod
     def named(cls, name: str) -> Store:
+        limit()  # Refuse a bad limit now, and not in the middle of a measurement.
         return cls(root() / name)
 
     def get(self, key: str) -> Arrays | None:
@@ -52,6 +53,11 @@ class Store:
         """
         for path, wanted in _index(self.folder / BATCHES).by_file(keys).items():
             yield from cache_format.read(path, wanted).items()
+
+    def mark_used(self, keys: Iterable[str]) -> None:
+        """Put off the eviction of these entries of batches, as reading them would."""
+        for path in _index(self.folder / BATCHES).by_file(keys):
+            cache_format.mark_used(path)
 
     def put_batch(self, entries: Arrays) -> None:
         """Store each array under its key, in place of any older one. Hold the lock."""
@@ -106,6 +112,9 @@ class NoStore(Store):
 
     def get_batch(self, keys: Iterable[str]) -> Iterator[tuple[str, Array]]:
         yield from ()
+
+    def mark_used(self, keys: Iterable[str]) -> None:
+        pass
 
     def put_batch(self, entries: Arrays) -> None:
         pass

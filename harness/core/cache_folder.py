@@ -1,7 +1,8 @@
 """The cache's folder: where it is, which of its files are ours, and the limit on their size.
 
-Only files whose names and locations match what a Store writes count as ours, and symbolic links are not followed. No
-file is changed in place, and a missing one is only a cache miss, so any process may delete any of them at any time.
+Only files whose names and locations match what a Store writes count as ours, and symbolic links in a store, or to
+one, are not followed. No file is changed in place, and a missing one is only a cache miss, so any process may delete
+any of them at any time.
 """
 
 import math
@@ -41,7 +42,7 @@ def limit() -> float:
     """The most bytes that the cache may hold."""
     given = os.environ.get("PROBECLAIMS_CACHE_GB") or DEFAULT_LIMIT_GB
     with suppress(ValueError):
-        if 0 < float(given) < math.inf:
+        if 0 < float(given) * 1e9 < math.inf:
             return float(given) * 1e9
     raise InputError(f"PROBECLAIMS_CACHE_GB must be a positive number of gigabytes, such as 20 or 0.5, not {given!r}")
 
@@ -51,8 +52,9 @@ def entry_path(store: Path, name: str) -> Path:
 
 
 def stores() -> list[Path]:
-    places = (place for top in _folders(root()) for place in (top, *_folders(top)))
-    return [place for place in places if STORE_PATTERN.fullmatch(place.relative_to(root()).as_posix())]
+    places = (place for top in map(Path, _listed(root())) for place in (top, *_folders(top)))
+    named = (place for place in places if STORE_PATTERN.fullmatch(place.relative_to(root()).as_posix()))
+    return [place for place in named if not place.is_symlink()]
 
 
 def files_of(store: Path) -> dict[Path, os.stat_result]:
@@ -71,10 +73,7 @@ def remove_store(store: Path) -> None:
         path.unlink(missing_ok=True)
     with suppress(OSError, Timeout):
         with FileLock(store / "lock", timeout=0):
-            for shard in _folders(store):
-                with suppress(OSError):
-                    if SHARD_PATTERN.fullmatch(shard.name):
-                        shard.rmdir()
+            _remove_empty_shards(store)
             (store / "lock").unlink()
         store.rmdir()
 
@@ -95,7 +94,7 @@ def make_room(size: int) -> bool:
 def _evict_down_to(size: float) -> None:
     by_store = {store: files_of(store) for store in stores()}
     excess = sum(stat.st_size for files in by_store.values() for stat in files.values()) - size
-    for store, files in by_store.items():  # A label goes only with the last file of its store.
+    for store, files in by_store.items():  # Labels stay, since a running process may write more under them.
         files.pop(entry_path(store, digest(LABEL)), None)
     by_age = sorted(
         (stat.st_mtime_ns, path, store) for store, files in by_store.items() for path, stat in files.items()
@@ -103,10 +102,18 @@ def _evict_down_to(size: float) -> None:
     for _, path, store in by_age:
         if excess <= 0:
             return
-        excess -= by_store[store].pop(path).st_size
-        path.unlink(missing_ok=True)
+        with suppress(OSError):  # It may be another user's.
+            path.unlink(missing_ok=True)
+            excess -= by_store[store].pop(path).st_size
         if not by_store[store]:
-            remove_store(store)
+            _remove_empty_shards(store)
+
+
+def _remove_empty_shards(store: Path) -> None:
+    for shard in _folders(store):
+        with suppress(OSError):
+            if SHARD_PATTERN.fullmatch(shard.name):
+                shard.rmdir()
 
 
 def _listed(folder: Path) -> list[os.DirEntry[str]]:

@@ -28,14 +28,18 @@ def names_in(path: Path) -> list[str]:
 
 def read(path: Path, names: Iterable[str] | None = None) -> Arrays:
     """Read these arrays, or all, and mark the file as used. If any is missing or damaged, none is returned."""
-    with suppress(OSError):  # A read-only cache can still be read.
-        os.utime(path)
+    mark_used(path)
     with suppress(OSError, SafetensorError, TypeError), _opened(path) as (file, checksums):
         wanted = sorted(checksums.keys() | file.keys()) if names is None else names
         arrays = {name: file.get_tensor(name) for name in wanted}
         if all(checksums.get(name) == _checksum(array) for name, array in arrays.items()):
             return arrays
     return {}
+
+
+def mark_used(path: Path) -> None:
+    with suppress(OSError):  # A read-only cache can still be read.
+        os.utime(path)
 
 
 @contextmanager

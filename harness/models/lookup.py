@@ -75,14 +75,16 @@ def get_or_compute(
 
 def _cached(runtime: Runtime, store: Store, requests: Iterable[CachedRequest]) -> Iterator[tuple[CachedRequest, Array]]:
     """Yield the requests that have an entry, each with its value: from memory if that will do, or else from disk."""
-    on_disk = {}
+    in_memory, on_disk = [], {}
     for request in requests:
         with runtime.recent_lock:
             value = runtime.recent.get((store, request.key))
         if value is not None and _is_deep_enough(request, value):
+            in_memory.append(request.key)
             yield request, value
         else:
             on_disk[request.key] = request
+    store.mark_used(in_memory)
     for key, stored in store.get_batch(on_disk):
         with runtime.recent_lock:
             runtime.recent[store, key] = value = _sealed(on_disk[key], stored)
