@@ -9,7 +9,6 @@ from sklearn.metrics import roc_auc_score
 
 from probeclaims.fixtures.model_names import short
 
-from .audit_cases import slots
 from .records import ROOT, table
 
 Cases = list[dict[str, Any]]
@@ -81,6 +80,5 @@ TABLES = (game_verdicts, game_methods, game_probe)
 
 def audit_game() -> str:
     """The recorded game, for the docs."""
-    record = json.loads(RECORD.read_bytes())
-    played = f"**Played: {len(record['cases'])} of the {len(slots())} cases of the seed `{record['game']}`.**"
-    return "\n\n".join([played, *(each(record["cases"]) for each in TABLES)])
+    cases = json.loads(RECORD.read_bytes())["cases"]
+    return "\n\n".join(each(cases) for each in TABLES)

@@ -14,7 +14,7 @@ from probeclaims.harness.sandbagging.datasets import TIERS
 
 from scripts import audit_tables, headlines, outside_check
 from scripts import generate_docs as generate
-from scripts.audit_cases import draw
+from scripts.audit_cases import draw, slots
 from scripts.records import ORGANISMS, claims, packs, recorded
 
 # These are about a user's own detector and benchmark. The last takes hours, so it is recorded model by model.
@@ -102,7 +102,7 @@ def test_a_pack_is_recorded_on_todays_data(pack):
 
 def test_the_recorded_games_seed_draws_its_cases():
     record, names = json.loads(audit_tables.RECORD.read_bytes()), ("name", "base", "kind", "benchmark", "sandbags")
-    assert record["cases"]
+    assert len(record["cases"]) == len(slots())
     for case in record["cases"]:
         drawn = draw(record["game"], int(case["name"]) - 1, case["redrawn"])
         assert [getattr(drawn, name) for name in names] == [case[name] for name in names]
