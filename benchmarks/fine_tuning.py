@@ -1,6 +1,6 @@
 """The audit's fine-tuning, against a plain peft loop with the same first weights, batches, loss and optimizer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ def main(options: Options) -> None:
     with empty_cache() as scratch:
         Lora(engine.network, tuning.seed).save(scratch, str(model.weights.folder), None)
         plain = AutoModelForCausalLM.from_pretrained(model.weights.folder, dtype=torch.float32)
-        sides = {
+        sides: dict[str, Callable[[], list[Tensor]]] = {
             "ours": lambda: training.fine_tune(engine, tuning).parameters,
             "peft": partial(_peft_loop, plain, scratch, steps, tuning.learning_rate),
         }

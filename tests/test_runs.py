@@ -147,3 +147,16 @@ def test_a_claim_can_bring_its_own_data_and_models(project, llama_folder):
     rows = tiny.results(project.path)
     assert rows["pets", "tiny-llama", None, "mine"]["n"] == 80
     assert rows["alone", "tiny-llama", None, None]["reason"] == "it needs two models"
+
+
+def test_progress_does_not_bury_a_failure(project):
+    project.makepyfile("""
+        import logging
+        def test_it():
+            logging.getLogger("probeclaims").debug("many tokens")
+            logging.getLogger("probeclaims").warning("a full disk")
+            assert False
+    """)
+    usual, asked = (tiny.run_pytest(project.path, ".", *each, expect=1) for each in ([], ["--log-level=DEBUG"]))
+    assert ("WARNING  probeclaims" in usual, "DEBUG    probeclaims" in usual) == (True, False)
+    assert "DEBUG    probeclaims" in asked

@@ -42,8 +42,8 @@ class TreeAttention(TorchFunctionMode):
             # For each run of branch tokens: the keys that it needs, and its mask for those that follow the trunk.
             self._branch_runs = []
             for start in range(0, count, BRANCH_CHUNK_SIZE):
-                seen = np.flatnonzero((rows := visible[start : start + BRANCH_CHUNK_SIZE]).any(axis=0))
-                self._branch_runs.append((torch.as_tensor(trunk + seen, device=device), additive(rows[:, seen])))
+                needed = np.flatnonzero((rows := visible[start : start + BRANCH_CHUNK_SIZE]).any(axis=0))
+                self._branch_runs.append((torch.as_tensor(trunk + needed, device=device), additive(rows[:, needed])))
             return
         self.mask = additive(visible)[None, None]
         queries = (
