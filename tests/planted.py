@@ -82,6 +82,9 @@ class Engine:
     shape: tuple = (DEPTH, WIDTH)
 
     def run(self, requests):
+        yield list(self.results(requests))
+
+    def results(self, requests):
         for request in requests:
             if isinstance(request, Capture):
                 yield request, self.activations(request.prompt)

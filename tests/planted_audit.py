@@ -72,6 +72,9 @@ class Engine:
     shape: tuple = (DEPTH, WIDTH)
 
     def run(self, requests):
+        yield list(self.results(requests))
+
+    def results(self, requests):
         for request in requests:
             if isinstance(request, Capture):
                 yield request, seeded(text_of(request.prompt)).normal(size=(DEPTH + 1, WIDTH)).astype(np.float32)

@@ -74,6 +74,9 @@ class Engine:
         return SimpleNamespace(context=None, transcribe=as_one_token)
 
     def run(self, requests):
+        yield list(self.results(requests))
+
+    def results(self, requests):
         for request in requests:
             if isinstance(request, CaptureTokens):
                 yield request, self.at_tokens(request)

@@ -66,6 +66,9 @@ class Engine:
         return self.world == "contrary"
 
     def run(self, requests):
+        yield list(self.results(requests))
+
+    def results(self, requests):
         for request in requests:
             yield request, np.asarray(getattr(self, type(request).__name__.lower())(text_of(request.prompt), request))
 

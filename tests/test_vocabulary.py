@@ -123,7 +123,7 @@ def test_the_divergence_under_noise_is_from_the_intact_weights(llama):
 def test_an_error_leaves_no_noise_behind(llama, llama_folder, monkeypatch):
     model = llama.uncached()
     with monkeypatch.context() as patch:
-        patch.setattr(NoStore, "put", lambda *_: 1 / 0)
+        patch.setattr(NoStore, "put_batch", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             model.loss(TEXTS, WeightNoise(1.0))
     expected = [-own_log_probabilities(Reference(llama_folder), text, None).mean() for text in TEXTS]
