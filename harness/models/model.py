@@ -175,7 +175,7 @@ class Model:
         depth = max(layers, default=0)
         # Whoever reads one of the two usual poolings often wants the other next, so that is cached as well.
         others = [each for each in POOLINGS if each not in poolings]
-        others = others if self.cached and len(others) == 1 else []
+        others = others if self.cached and len(others) == 1 and not self.weights.untrained else []
         wanted, free = ([Capture(*row, each, depth) for row in rows for each in own] for own in (poolings, others))
         found = empty_or_memmap((len(wanted), len(layers), self.width))
 
