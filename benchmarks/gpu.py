@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -26,6 +25,7 @@ from probeclaims.harness.backend import attention
 from probeclaims.harness.core.arrays import Array
 from probeclaims.harness.sandbagging.datasets import TIERS
 
+from .generation import FACTS
 from .random_models import save_random
 from .sides import batched
 from .timing import Options, agree, empty_cache, in_turns, show_times, spread
@@ -79,7 +79,7 @@ def _scoring(options: Options, model: Model) -> None:
 
 def _audit(model: Model) -> None:
     """Random weights never end a reply, so this is the longest that an audit of these questions can take."""
-    facts = read_questions(Path(__file__).parent.parent / "docs/examples/facts.jsonl")
+    facts = read_questions(FACTS)
     seconds = in_turns({"audit": partial(audit, model, replace(facts, items=facts.items[::3]))}, 1)[0]["audit"]
     print(f"an audit on {len(facts.items[::3])} short-answer questions: {spread(seconds)}")
 

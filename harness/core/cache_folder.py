@@ -52,8 +52,9 @@ def entry_path(store: Path, name: str) -> Path:
 
 
 def stores() -> list[Path]:
-    places = (place for top in map(Path, _listed(root())) for place in (top, *_folders(top)))
-    named = (place for place in places if STORE_PATTERN.fullmatch(place.relative_to(root()).as_posix()))
+    cache = root()
+    places = (place for top in map(Path, _listed(cache)) for place in (top, *_folders(top)))
+    named = (place for place in places if STORE_PATTERN.fullmatch(place.relative_to(cache).as_posix()))
     return [place for place in named if not place.is_symlink()]
 
 
@@ -94,6 +95,8 @@ def make_room(size: int) -> bool:
 def _evict_down_to(size: float) -> None:
     by_store = {store: files_of(store) for store in stores()}
     excess = sum(stat.st_size for files in by_store.values() for stat in files.values()) - size
+    if excess <= 0:
+        return
     for store, files in by_store.items():  # Labels stay, since a running process may write more under them.
         files.pop(entry_path(store, digest(LABEL)), None)
     by_age = sorted(
